@@ -1,0 +1,1 @@
+"""Edge-preserving smoothing on JAX."""
