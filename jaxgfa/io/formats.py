@@ -1,0 +1,55 @@
+"""The table of formats. A format's module, and so its library, is imported on first use."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Protocol, cast
+
+from jaxgfa.io.picture import Picture
+
+_FORMATS = {
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".webp": "WebP",
+    ".bmp": "BMP",
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+    ".nii": "NIfTI",
+    ".nii.gz": "NIfTI",
+    ".npy": "NPY",
+}
+SUFFIXES = tuple(_FORMATS)
+
+
+class Codec(Protocol):
+    """What the module of each format provides."""
+
+    def read(self, path: Path, max_values: int) -> Picture:
+        """Decode a file. The axes are "" if only the user can know them."""
+
+    def check(self, picture: Picture) -> None:
+        """Raise ValueError if the format cannot hold a picture of this shape and type."""
+
+    def write(self, path: Path, picture: Picture) -> None:
+        """Encode a picture that passed `check`."""
+
+
+def suffix_of(path: str | os.PathLike[str]) -> str | None:
+    """The one of `SUFFIXES` that ends this name, in either case, or None."""
+    name = Path(path).name.lower()
+    return next((suffix for suffix in SUFFIXES if name.endswith(suffix)), None)
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    """The name of the format that this file's suffix stands for."""
+    suffix = suffix_of(path)
+    if suffix is None:
+        kind = Path(path).suffix or "a name without a suffix"
+        raise ValueError(f"{kind} is not a supported format; use one of {', '.join(SUFFIXES)}")
+    return _FORMATS[suffix]
+
+
+def codec(name: str) -> Codec:
+    """The module of a format."""
+    return cast(Codec, importlib.import_module(f"jaxgfa.io.{name.lower()}"))

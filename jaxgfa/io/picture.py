@@ -1,0 +1,151 @@
+"""The record that every format is read into and written from."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+SPACE = "ZYX"
+
+
+class Scaling(NamedTuple):
+    """Physical values are `slope * stored + intercept`, where `stored` has type `dtype`."""
+
+    dtype: np.dtype
+    slope: float
+    intercept: float
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """The values of a file as a viewer shows them, and all that is needed to write its like.
+
+    Attributes:
+        data: The values, without alpha. May be a read-only map of the file.
+        axes: A letter for each axis of `data`. X, Y and Z are space, S is colour, C is
+            fluorescence channels, and any other letter (T for time, I for pages) is frames.
+        alpha: Opacity, shaped as `data` without its colour axis.
+        premultiplied: Whether the colours have been multiplied by alpha.
+        calibration: The step along each spatial axis for which the file gives one, in `unit`.
+        unit: The unit of length, such as "µm".
+        scaling: How `data` is stored, where that differs from its own type.
+        dpi: Print resolution across and down.
+        icc: The colour profile.
+        exif: The EXIF block.
+        xmp: The XMP packet.
+        format: The name of the format that it was read from.
+        stored_axes: The file's own axes, whatever the caller named them.
+        native: Metadata that only the same format can hold.
+    """
+
+    data: np.ndarray
+    axes: str
+    alpha: np.ndarray | None = None
+    premultiplied: bool = False
+    calibration: Mapping[str, float] = field(default_factory=dict)
+    unit: str | None = None
+    scaling: Scaling | None = None
+    dpi: tuple[float, float] | None = None
+    icc: bytes | None = field(default=None, repr=False)
+    exif: bytes | None = field(default=None, repr=False)
+    xmp: bytes | None = field(default=None, repr=False)
+    format: str | None = None
+    stored_axes: str = ""
+    native: Any = field(default=None, repr=False)
+
+    @property
+    def channel_axis(self) -> int | None:
+        """The colour axis of `data`, whose channels are filtered together."""
+        return self.axes.index("S") if "S" in self.axes else None
+
+    @property
+    def colours(self) -> int:
+        """The length of the colour axis; 1 for grey."""
+        return self.length("S")
+
+    @property
+    def space(self) -> str:
+        """The spatial axes, in the order of `data`."""
+        return "".join(axis for axis in self.axes if axis in SPACE)
+
+    @property
+    def frame_axes(self) -> str:
+        """The axes of time points and pages, in the order of `data`."""
+        return "".join(axis for axis in self.axes if axis not in SPACE + "CS")
+
+    @property
+    def spacing(self) -> tuple[float, ...] | None:
+        """The step along each spatial axis, or None unless the file gives them all."""
+        steps = tuple(self.calibration.get(axis, math.nan) for axis in self.space)
+        return steps if all(0 < step < math.inf for step in steps) else None
+
+    def length(self, axes: str) -> int:
+        """The product of the lengths of these axes; 1 for an axis that the picture lacks."""
+        return math.prod(self.data.shape[i] for i in self._positions(axes))
+
+    def split(self) -> np.ndarray:
+        """The data as (channels, frames, *space), then colour if there is a colour axis.
+
+        Each `[channel, frame]` is one image to filter. A channel's frames share their noise.
+        """
+        colour = "S" if "S" in self.axes else ""
+        return self.arranged("C", self.frame_axes, *self.space, *colour)
+
+    def join(self, images: ArrayLike) -> np.ndarray:
+        """The inverse of `split`: an array of that shape, laid out as `data`."""
+        order = self._positions("C", self.frame_axes, *self.space, "S")
+        return np.reshape(images, [self.data.shape[i] for i in order]).transpose(np.argsort(order))
+
+    def split_mask(self) -> np.ndarray | None:
+        """False at transparent pixels, as (channels, frames, *space); None if there are none."""
+        if self.alpha is None or self.alpha.all():
+            return None
+        return Picture(self.alpha != 0, self.axes.replace("S", "")).split()
+
+    def arranged(self, *groups: str) -> np.ndarray:
+        """The data with one axis for each group of letters; axes not named must have length 1."""
+        order = self._positions(*groups)
+        moved = np.moveaxis(self.data, order, range(len(order)))
+        return moved.reshape([self.length(group) for group in groups])
+
+    def with_axes(self, axes: str) -> Self:
+        """The same values with other names for their axes."""
+        axes = axes.upper()
+        if len(axes) != self.data.ndim or not (axes.isascii() and axes.isalpha()):
+            raise ValueError(f"axes={axes!r} must be one letter for each of {self.data.shape}")
+        if any(axes.count(axis) > 1 for axis in SPACE + "CS") or not set(axes) & set(SPACE):
+            raise ValueError(f"axes={axes!r} needs X, Y or Z, and may not repeat those, C or S")
+        if self.alpha is not None and axes.find("S") != self.axes.find("S"):
+            raise ValueError(f"axes={axes!r} must have S as in {self.axes}, as there is alpha")
+        calibration = {
+            new: self.calibration[old]
+            for old, new in zip(self.axes, axes, strict=False)
+            if old in self.calibration and new in SPACE
+        }
+        return replace(self, axes=axes, calibration=calibration)
+
+    def split_alpha(self, index: int = -1) -> Self:
+        """Move one sample of the colour axis to `alpha`. Grey then has no colour axis."""
+        axis = self.axes.index("S")
+        alpha, data = self.data.take(index, axis), np.delete(self.data, index, axis)
+        if data.shape[axis] == 1:
+            return replace(
+                self, data=data.squeeze(axis), axes=self.axes.replace("S", ""), alpha=alpha
+            )
+        return replace(self, data=data, alpha=alpha)
+
+    def join_alpha(self, index: int = -1) -> Self:
+        """The inverse of `split_alpha`, for a negative `index`."""
+        if self.alpha is None:
+            return self
+        data, axes = self.data, self.axes
+        if "S" not in axes:
+            data, axes = data[..., None], axes + "S"
+        data = np.insert(data, self.colours + 1 + index, self.alpha, axes.index("S"))
+        return replace(self, data=data, axes=axes, alpha=None)
+
+    def _positions(self, *groups: str) -> list[int]:
+        return [i for group in groups for i, axis in enumerate(self.axes) if axis in group]
