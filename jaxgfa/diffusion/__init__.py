@@ -1,0 +1,1 @@
+"""Nonlinear diffusion: conductances, stencils, time schemes and the driver."""

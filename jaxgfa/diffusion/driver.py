@@ -1,0 +1,139 @@
+"""Running a diffusion."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxgfa.diffusion import explicit
+from jaxgfa.diffusion.pace import Pace, pace_of
+from jaxgfa.diffusion.process import Diffusion, check_process
+from jaxgfa.grid.checks import check_number, is_traced
+from jaxgfa.grid.compiling import compiled, repeat, stored
+from jaxgfa.grid.layout import Data, Grid, Spacing, admit
+from jaxgfa.grid.neighbours import grown, view
+
+
+def diffuse(
+    image: ArrayLike,
+    process: Diffusion,
+    time: Any,
+    *,
+    steps: int | None = None,
+    channel_axis: int | None = None,
+    spacing: Spacing = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Smooth a signal, image or volume by running a diffusion up to `time`.
+
+    Args:
+        image: Real values in any units. NaN marks missing data.
+        process: The equation and its discretisation.
+        time: Without edges, the result is a Gaussian blur of variance `2 * time`, in the units
+            of `spacing`. May be traced when `steps` is given.
+        steps: How often the conductances are renewed. By default, enough to be accurate.
+        channel_axis: The axis whose channels share one conductance. All others are spatial.
+        spacing: The size of a pixel: one number, or one for each spatial axis.
+        mask: True where the data is valid. Other pixels are left alone and affect nothing.
+
+    Example:
+        >>> step = jnp.array([0.0, 0.1, 0.0, 5.0, 5.1, 5.0])
+        >>> print(diffuse(step, Diffusion("exponential", 0.5), 10.0).round(2))
+        [0.03 0.03 0.03 5.03 5.03 5.03]
+    """
+    data = admit(image, channel_axis, spacing, mask)
+    check_process(process, data.grid)
+    return diffuse_data(data, process, pace_of(process, data.grid, time, steps))
+
+
+def scale_space(
+    image: ArrayLike,
+    process: Diffusion,
+    times: ArrayLike,
+    *,
+    channel_axis: int | None = None,
+    spacing: Spacing = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The image at each of some rising `times`, along a new first axis, from one run.
+
+    The other arguments are those of `diffuse`.
+    """
+    data = admit(image, channel_axis, spacing, mask)
+    check_process(process, data.grid)
+    if is_traced(times):
+        raise TypeError("times set the step counts: give them as Python or NumPy numbers")
+    if np.ndim(times) != 1 or not np.size(times):
+        raise ValueError(f"times must be a list of one or more times, not {times!r}")
+    moments = [check_number("times", time, zero=True) for time in np.asarray(times).tolist()]
+    gaps = np.diff(moments, prepend=0)
+    if (gaps < 0).any():
+        raise ValueError("times must rise; sort them")
+    paces = [pace_of(process, data.grid, gap, None) for gap in gaps]
+    passes = max(len(pace.lengths) for pace in paces)
+    lengths = np.stack([np.pad(pace.lengths, (0, passes - len(pace.lengths))) for pace in paces])
+    counts = np.array([pace.count for pace in paces])
+    return _scale_space(data, process, (moments - gaps, lengths, counts), int(counts.max()))
+
+
+@compiled()
+def diffuse_data(data: Data, process: Diffusion, pace: Pace) -> Array:
+    """`diffuse`, with its arguments checked."""
+    return data.restore(run(data.planes(), process, pace, data.grid))
+
+
+def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid) -> Array:
+    """Take all the steps of a pace.
+
+    Padding costs as much as a plain explicit step, so a few of those share one wider margin.
+    """
+    shape, margin = planes.shape[1:], np.array(process.margin(grid))
+    shared = process.scheme == "explicit" and not callable(process.threshold)
+    roomy = pace.count >= 8 and (np.array(shape) >= 100 * margin).all()
+    group = min((4, 5), key=lambda size: -pace.count % size) if shared and roomy else 1
+
+    def step(planes: Array, index: Array) -> Array:
+        return process.step(planes, *pace.at(index, planes.dtype), grid)
+
+    def shrink(padded: Array, index: Array) -> Array:
+        inner = grown(padded.shape[1:], -margin)
+        time, lengths = pace.at(index, padded.dtype)
+        links = process.links(padded, inner, time, grid)
+        return explicit.advance(view(padded, inner), padded, links, lengths, grid)
+
+    def steps(planes: Array, index: Array) -> Array:
+        padded = grid.pad(planes, group * margin)
+        for within in range(group):
+            padded = stored(partial(shrink, padded, group * index + within))
+        return padded
+
+    return repeat(step if group == 1 else steps, planes, -(-pace.count // group))
+
+
+def run_some(
+    planes: Array, process: Diffusion, pace: Pace, grid: Grid, count: Array, start: Any = 0.0
+) -> Array:
+    """Take the first `count` steps of a pace, from time `start`; the count may be traced."""
+
+    def step(planes: Array, index: Array) -> Array:
+        time, lengths = pace.at(index, planes.dtype)
+        return lax.cond(
+            index < count, lambda: process.step(planes, start + time, lengths, grid), lambda: planes
+        )
+
+    return repeat(step, planes, pace.count)
+
+
+@compiled("most")
+def _scale_space(data: Data, process: Diffusion, legs: Any, most: int) -> Array:
+    def leg(planes: Array, leg: Any) -> tuple[Array, Array]:
+        start, lengths, count = leg
+        start = start.astype(planes.dtype)
+        planes = run_some(planes, process, Pace(lengths, most), data.grid, count, start)
+        return planes, data.restore(planes)
+
+    return lax.scan(jax.checkpoint(leg, prevent_cse=False), jnp.asarray(data.planes()), legs)[1]

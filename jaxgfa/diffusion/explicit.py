@@ -1,0 +1,45 @@
+"""Explicit time steps: one pass, or a cycle of Fast Explicit Diffusion (FED).
+
+A FED cycle freezes the links and makes n passes of unequal length. Half of them are unstable
+alone, yet together they are stable and cover (n² + n) / 3 explicit steps (Grewenig, Weickert and
+Bruhn, 2010).
+"""
+
+import functools
+
+import numpy as np
+from jax import Array, lax
+
+from jaxgfa.diffusion.links import Links
+from jaxgfa.grid.layout import Grid
+
+#: Longer cycles lose accuracy in float32, however their passes are ordered.
+MOST_PASSES = 32
+
+
+def cycle_span(passes: int) -> float:
+    """How many of the longest stable explicit steps a cycle covers."""
+    return max((passes * passes + passes) / 3, 1)
+
+
+@functools.cache
+def cycle_shares(passes: int) -> np.ndarray:
+    """Each pass's share of a cycle's time, in Leja order, which keeps rounding errors small."""
+    roots = list(np.cos(np.pi * (2 * np.arange(passes) + 1) / (4 * passes + 2)) ** 2)
+    ordered = [roots.pop(0)]
+    while roots:
+        distances = np.abs(np.subtract.outer(roots, ordered)).prod(axis=1)
+        ordered.append(roots.pop(int(distances.argmax())))
+    lengths = 1 / np.array(ordered)
+    return lengths / lengths.sum()
+
+
+def advance(planes: Array, padded: Array, links: Links, lengths: Array, grid: Grid) -> Array:
+    """Passes of the given lengths over frozen links; `padded` is `planes` with any margin."""
+    if len(lengths) == 1:
+        return planes + lengths[0] * links.flow(padded)
+
+    def one_pass(planes: Array, length: Array) -> tuple[Array, None]:
+        return planes + length * links.flow(grid.pad(planes, 1)), None
+
+    return lax.scan(one_pass, planes, lengths)[0]

@@ -1,0 +1,85 @@
+"""Rules that pick the threshold from the image, anew at every step."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgfa.diffusion.scene import squared_norm
+from jaxgfa.diffusion.stencils import central_difference
+from jaxgfa.grid.checks import check_number, is_traced
+from jaxgfa.grid.layout import Grid, admit
+from jaxgfa.grid.neighbours import or_else, safe_sqrt, unit, view
+from jaxgfa.grid.records import assign, record
+
+
+class GradientRule(abc.ABC):
+    """A threshold measured on the image's gradients. Diffusion hands it the grid in use."""
+
+    @abc.abstractmethod
+    def measure(self, planes: Array, grid: Grid) -> Array:
+        """The threshold for these planes."""
+
+    def __call__(self, time: Any, image: Any, **grid: Any) -> Array:
+        """The threshold for an image, given with its `channel_axis`, `spacing` and `mask`."""
+        data = admit(image, **grid)
+        return self.measure(jnp.asarray(data.planes()), data.grid)
+
+
+@record
+@dataclass(frozen=True)
+class CannyThreshold(GradientRule):
+    """Canny's noise estimator, as Perona and Malik use it: a quantile of the gradient histogram.
+
+    The histogram is that of the slopes between axial neighbours.
+    """
+
+    quantile: Any = 0.9
+
+    def __post_init__(self) -> None:
+        assign(self, quantile=check_number("quantile", self.quantile))
+        if not is_traced(self.quantile) and self.quantile > 1:
+            raise ValueError(f"quantile must lie in 0..1, such as 0.9, not {self.quantile}")
+
+    def measure(self, planes: Array, grid: Grid) -> Array:
+        padded, shape = grid.pad(planes, 1), planes.shape[1:]
+        slopes = jnp.stack(
+            [
+                (view(padded, shape, unit(axis, grid.ndim)) - planes) / h
+                for axis, h in enumerate(grid.spacing)
+            ],
+            axis=1,
+        )
+        squares = jnp.where(jnp.isnan(slopes[0]), jnp.inf, squared_norm(or_else(slopes, 0)))
+        wanted = self.quantile * jnp.isfinite(squares).sum()
+        # Floats order as their bits do, so the quantile is found bit by bit, without a sort.
+        bits = lax.bitcast_convert_type(lax.stop_gradient(squares).astype(jnp.float32), jnp.int32)
+
+        def refine(index: Array, found: Array) -> Array:
+            trial = found | (jnp.int32(1 << 30) >> index.astype(jnp.int32))
+            return jnp.where((bits < trial).sum() < wanted, trial, found)
+
+        found = lax.fori_loop(jnp.int32(0), jnp.int32(31), refine, jnp.int32(0))
+        return safe_sqrt(jnp.where(bits <= found, squares, 0).max())
+
+
+@record
+@dataclass(frozen=True)
+class ITKThreshold(GradientRule):
+    """ITK's rule: its conductance parameter times sqrt(2 mean(gradient²))."""
+
+    conductance: Any = 1.0
+
+    def __post_init__(self) -> None:
+        assign(self, conductance=check_number("conductance", self.conductance))
+
+    def measure(self, planes: Array, grid: Grid) -> Array:
+        padded = grid.pad(planes, 1)
+        slopes = (
+            central_difference(padded, planes.shape[1:], unit(axis, grid.ndim)) / (2 * h)
+            for axis, h in enumerate(grid.spacing)
+        )
+        count = jnp.maximum((~jnp.isnan(planes[0])).sum(), 1)
+        return self.conductance * safe_sqrt(2 * squared_norm(*slopes).sum() / count)

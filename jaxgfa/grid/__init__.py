@@ -1,0 +1,1 @@
+"""The lattice that everything runs on: argument checks, axis layout, neighbours, smoothing."""

@@ -1,0 +1,108 @@
+"""Argument checks. Shapes and options are always checked, values whenever they are concrete."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf stands for a value inside `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    """Refuse a value that is not one of the named choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    """The value as a Python integer of at least `least`."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets the shape of the computation: mark it as static under jit")
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return operator.index(value)
+
+
+def check_number(name: str, value: Any, *, zero: bool = False) -> Any:
+    """One finite number above zero, or at it if `zero`. A concrete one comes back as a float."""
+    if np.shape(value) != ():
+        raise ValueError(f"{name} must be one number, not shape {np.shape(value)}; use jax.vmap")
+    if is_traced(value):
+        return value
+    is_real = jnp.isdtype(np.asarray(value).dtype, ("integral", "real floating"))
+    if not (is_real and math.isfinite(value) and (value > 0 or (zero and value == 0))):
+        bound = "0 or more" if zero else "above 0"
+        raise ValueError(f"{name} must be a finite number, {bound}, not {value!r}")
+    return float(value)
+
+
+def check_length(name: str, value: Any, *, zero: bool = False) -> float:
+    """As `check_number`, for a value that sets a window's size and so cannot be traced."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets the shape of the computation: give it as a Python number")
+    return check_number(name, value, zero=zero)
+
+
+def as_real(name: str, values: Any) -> Array | np.ndarray:
+    """A non-empty array of float32, or of float64 for such input in JAX's 64-bit mode.
+
+    NumPy input stays on the host.
+    """
+    if not isinstance(values, jax.Array):
+        values = jnp.asarray(values) if is_traced(values) else np.asarray(values)
+    if not any(jnp.issubdtype(values.dtype, kind) for kind in (jnp.integer, jnp.floating)):
+        raise TypeError(
+            f"{name} must hold real numbers, not {values.dtype}; convert it with astype(float), "
+            "or filter real and imaginary parts as two channels"
+        )
+    if values.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {values.shape}")
+    is_double = values.dtype.itemsize == 8 and jnp.issubdtype(values.dtype, jnp.floating)
+    dtype = jax.dtypes.canonicalize_dtype(np.float64 if is_double else np.float32)
+    if values.dtype == dtype:
+        return values
+    with np.errstate(over="ignore"):  # what overflows is refused as infinite
+        converted = values.astype(dtype)
+    if values.dtype.itemsize >= 4 and not is_traced(values):
+        _check_detail_survives(name, values, converted)
+    return converted
+
+
+def check_finite(name: str, values: Array | np.ndarray, mask: Array | np.ndarray | None) -> None:
+    """Refuse infinity among the valid values."""
+    if is_traced((values, mask)):
+        return
+    with jax.ensure_compile_time_eval():
+        on_host = isinstance(values, np.ndarray) or _is_one_host_buffer(values)
+        infinite = np.isinf(np.asarray(values)) if on_host else jnp.isinf(values)
+        if (infinite if mask is None else infinite & mask).any():
+            raise ValueError(
+                f"{name} holds infinity, or values too large for {values.dtype}; "
+                "set them to NaN to have them treated as missing"
+            )
+
+
+def _is_one_host_buffer(values: Array) -> bool:
+    return [device.platform for device in values.devices()] == ["cpu"]
+
+
+def _check_detail_survives(name: str, exact: Any, rounded: Any) -> None:
+    """Refuse data whose variation drowns in the rounding of its offset, judged on a sample."""
+    stride = math.ceil((exact.size / 4096) ** (1 / max(exact.ndim, 1)))
+    sample = (slice(None, None, stride),) * exact.ndim
+    with jax.ensure_compile_time_eval():
+        exact, rounded = (np.asarray(part[sample], np.float64) for part in (exact, rounded))
+    exact, rounded = exact[np.isfinite(rounded)], rounded[np.isfinite(rounded)]
+    if exact.size and np.ptp(exact) > 0 and np.std(exact - rounded) > 0.01 * np.std(exact):
+        raise ValueError(
+            f"float32 cannot hold the detail of {name}, which varies by {np.std(exact):.3g} around "
+            f"{np.mean(exact):.6g}; subtract that offset first, or pass float64 with jax_enable_x64"
+        )

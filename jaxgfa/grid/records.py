@@ -1,0 +1,50 @@
+"""Frozen pytrees whose constructors check their arguments."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+def record(cls: type[T]) -> type[T]:
+    """Register a frozen dataclass as a pytree that JAX rebuilds without running its checks.
+
+    Fields marked with `static` are static. So is any other whose value is a name or a plain
+    function, while a callable that is itself a pytree has its parameters traced.
+    """
+    fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+
+    def flatten(self: T) -> tuple[list[Any], Any]:
+        children, fixed = [], []
+        for field in fields:
+            value = getattr(self, field.name)
+            if field.metadata.get("static") or _is_name_or_function(value):
+                fixed.append((field.name, value))
+            else:
+                children.append((jax.tree_util.GetAttrKey(field.name), value))
+        return children, (tuple(key.name for key, _ in children), tuple(fixed))
+
+    def unflatten(structure: Any, children: Any) -> T:
+        names, fixed = structure
+        self = object.__new__(cls)
+        assign(self, **dict(zip(names, children, strict=True)), **dict(fixed))
+        return self
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    return cls
+
+
+def static(**options: Any) -> Any:
+    """A dataclass field that is part of the pytree's structure."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def assign(self: Any, **values: Any) -> None:
+    """Set fields of a frozen record, while it is being built."""
+    self.__dict__.update(values)
+
+
+def _is_name_or_function(value: Any) -> bool:
+    return isinstance(value, str) or (callable(value) and jax.tree_util.all_leaves([value]))
