@@ -1,5 +1,6 @@
 """Running a diffusion."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxgfa.diffusion import explicit
+from jaxgfa.diffusion.explicit import fused_passes
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import Diffusion, check_process
 from jaxgfa.grid.checks import check_number, is_traced
 from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
-from jaxgfa.grid.neighbours import grown, view
+from jaxgfa.grid.neighbours import grown
 
 
 def diffuse(
@@ -94,16 +95,14 @@ def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid) -> Array:
     shape, margin = planes.shape[1:], np.array(process.margin(grid))
     shared = process.scheme == "explicit" and not callable(process.threshold)
     roomy = pace.count >= 8 and (np.array(shape) >= 100 * margin).all()
-    group = min((4, 5), key=lambda size: -pace.count % size) if shared and roomy else 1
-
-    def step(planes: Array, index: Array) -> Array:
-        return process.step(planes, *pace.at(index, planes.dtype), grid)
+    if not (shared and roomy):
+        return repeat(_stepper(process, pace, grid), planes, pace.count)
+    group = min((4, 5), key=lambda size: -pace.count % size)
 
     def shrink(padded: Array, index: Array) -> Array:
         inner = grown(padded.shape[1:], -margin)
-        time, lengths = pace.at(index, padded.dtype)
-        links = process.links(padded, inner, time, grid)
-        return explicit.advance(view(padded, inner), padded, links, lengths, grid)
+        links = process.links(padded, inner, process.threshold, grid)
+        return fused_passes(padded, links, pace.at(index, padded.dtype)[1], inner)
 
     def steps(planes: Array, index: Array) -> Array:
         padded = grid.pad(planes, group * margin)
@@ -111,21 +110,44 @@ def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid) -> Array:
             padded = stored(partial(shrink, padded, group * index + within))
         return padded
 
-    return repeat(step if group == 1 else steps, planes, -(-pace.count // group))
+    return repeat(steps, planes, -(-pace.count // group))
 
 
 def run_some(
     planes: Array, process: Diffusion, pace: Pace, grid: Grid, count: Array, start: Any = 0.0
 ) -> Array:
     """Take the first `count` steps of a pace, from time `start`; the count may be traced."""
+    return repeat(_stepper(process, pace, grid, start), planes, pace.count, until=count)
 
+
+def run_first(planes: Array, process: Diffusion, pace: Pace, grid: Grid, count: Array) -> Array:
+    """As `run_some`, but a plain call makes only `count` trips, under `jax.vmap` too."""
+    start, step = lax.stop_gradient(planes), _stepper(*lax.stop_gradient((process, pace)), grid)
+    found = lax.fori_loop(0, count, lambda index, planes: step(planes, index), start)
+    return replayed(grid, found, count, planes, process, pace)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def replayed(
+    grid: Grid, found: Array, count: Array, planes: Array, process: Diffusion, pace: Pace
+) -> Array:
+    """The result `found` of `count` steps. Only a derivative pays for taking them again."""
+    return found
+
+
+@replayed.defjvp
+def _replay(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return jax.jvp(partial(run_some, grid=grid, count=primals[1]), primals[2:], tangents[2:])
+
+
+def _stepper(
+    process: Diffusion, pace: Pace, grid: Grid, start: Any = 0.0
+) -> Callable[[Array, Array], Array]:
     def step(planes: Array, index: Array) -> Array:
         time, lengths = pace.at(index, planes.dtype)
-        return lax.cond(
-            index < count, lambda: process.step(planes, start + time, lengths, grid), lambda: planes
-        )
+        return process.step(planes, start + time, lengths, grid)
 
-    return repeat(step, planes, pace.count)
+    return step
 
 
 @compiled("most")

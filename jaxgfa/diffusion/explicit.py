@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxgfa.diffusion.links import Links
 from jaxgfa.grid.layout import Grid
+from jaxgfa.grid.neighbours import Shape, grown, view
 
 #: Longer cycles lose accuracy in float32, however their passes are ordered.
 MOST_PASSES = 32
@@ -34,12 +35,23 @@ def cycle_shares(passes: int) -> np.ndarray:
     return lengths / lengths.sum()
 
 
+def fused_passes(padded: Array, links: Links, lengths: Array, shape: Shape) -> Array:
+    """Passes over frozen links. The first yields this shape, and each next one a pixel less."""
+    for length in lengths:
+        padded = view(padded, shape) + length * links.within(shape).flow(padded)
+        shape = grown(shape, -1)
+    return padded
+
+
 def advance(planes: Array, padded: Array, links: Links, lengths: Array, grid: Grid) -> Array:
-    """Passes of the given lengths over frozen links; `padded` is `planes` with any margin."""
+    """A step or a cycle. A cycle takes its passes two at a time, so its links need a margin."""
+    shape, odd = planes.shape[1:], len(lengths) % 2
+    if odd:
+        planes = planes + lengths[0] * links.within(shape).flow(padded)
     if len(lengths) == 1:
-        return planes + lengths[0] * links.flow(padded)
+        return planes
 
-    def one_pass(planes: Array, length: Array) -> tuple[Array, None]:
-        return planes + length * links.flow(grid.pad(planes, 1)), None
+    def two_passes(planes: Array, pair: Array) -> tuple[Array, None]:
+        return fused_passes(grid.pad(planes, 2), links, pair, grown(shape, 1)), None
 
-    return lax.scan(one_pass, planes, lengths)[0]
+    return lax.scan(two_passes, planes, lengths[odd:].reshape(-1, 2))[0]

@@ -36,6 +36,10 @@ class Links:
         for offset, field, source, weight in self.wires:
             yield offset, weight * view(self.fields[field], self.shape, source)
 
+    def within(self, shape: Shape) -> "Links":
+        """The links of the middle part, of this shape."""
+        return Links(self.fields, self.wires, shape)
+
     def flow(self, padded: Array) -> Array:
         """The rate of change of each pixel: the sum of conductance times difference."""
         here = (0,) * len(self.shape)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgfa.diffusion import explicit, implicit, stencils, tensors
@@ -16,7 +17,7 @@ from jaxgfa.diffusion.thresholds import GradientRule
 from jaxgfa.grid.checks import check_choice, check_length, check_number
 from jaxgfa.grid.compiling import stored
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import Offset, Shape, or_else, plus, view
+from jaxgfa.grid.neighbours import Offset, Shape, grown, or_else, plus
 from jaxgfa.grid.records import assign, record, static
 from jaxgfa.grid.smoothing import blur, gaussian_radii
 
@@ -147,9 +148,9 @@ class Diffusion:
             gaussian_radii(self._integration(grid), grid.spacing),
         )
 
-    def links(self, padded: Array, shape: Shape, time: Array | float, grid: Grid) -> Links:
+    def links(self, padded: Array, shape: Shape, threshold: Any, grid: Grid) -> Links:
         """The links of the middle of padded planes, which has this shape."""
-        threshold = jnp.asarray(self._at(view(padded, shape), time, grid), padded.dtype)
+        threshold = jnp.asarray(threshold, padded.dtype)
         seen = blur(padded, self.presmooth, grid.spacing)
         if guide := self.guide:
             values = seen
@@ -163,11 +164,12 @@ class Diffusion:
 
     def step(self, planes: Array, time: Array | float, lengths: Array, grid: Grid) -> Array:
         """Advance from `time` by one step, whose passes have these lengths."""
-        padded = grid.pad(planes, self.margin(grid))
-        links = self.links(padded, planes.shape[1:], time, grid)
+        threshold, spare = self.threshold_at(planes, time, grid), int(len(lengths) > 1)
+        padded = grid.pad(planes, np.add(self.margin(grid), spare))
+        links = self.links(padded, grown(planes.shape[1:], spare), threshold, grid)
         return SCHEMES[self.scheme].advance(planes, padded, links, lengths, grid)
 
-    def _at(self, planes: Array, time: Array | float, grid: Grid) -> Any:
+    def threshold_at(self, planes: Array, time: Array | float, grid: Grid) -> Any:
         """The threshold at this time. Where a rule finds no gradient, next to nothing flows."""
         if isinstance(self.threshold, GradientRule):
             threshold = self.threshold.measure(planes, grid)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgfa.diffusion.scene import squared_norm
 from jaxgfa.diffusion.stencils import central_difference
 from jaxgfa.grid.checks import check_number, is_traced
 from jaxgfa.grid.layout import Grid, admit
 from jaxgfa.grid.neighbours import or_else, safe_sqrt, unit, view
+from jaxgfa.grid.quantiles import quantile
 from jaxgfa.grid.records import assign, record
 
 
@@ -52,17 +53,8 @@ class CannyThreshold(GradientRule):
             ],
             axis=1,
         )
-        squares = jnp.where(jnp.isnan(slopes[0]), jnp.inf, squared_norm(or_else(slopes, 0)))
-        wanted = self.quantile * jnp.isfinite(squares).sum()
-        # Floats order as their bits do, so the quantile is found bit by bit, without a sort.
-        bits = lax.bitcast_convert_type(lax.stop_gradient(squares).astype(jnp.float32), jnp.int32)
-
-        def refine(index: Array, found: Array) -> Array:
-            trial = found | (jnp.int32(1 << 30) >> index.astype(jnp.int32))
-            return jnp.where((bits < trial).sum() < wanted, trial, found)
-
-        found = lax.fori_loop(jnp.int32(0), jnp.int32(31), refine, jnp.int32(0))
-        return safe_sqrt(jnp.where(bits <= found, squares, 0).max())
+        present = ~jnp.isnan(slopes[0])
+        return safe_sqrt(quantile(squared_norm(or_else(slopes, 0)), present, self.quantile))
 
 
 @record

@@ -106,3 +106,10 @@ def _check_detail_survives(name: str, exact: Any, rounded: Any) -> None:
             f"float32 cannot hold the detail of {name}, which varies by {np.std(exact):.3g} around "
             f"{np.mean(exact):.6g}; subtract that offset first, or pass float64 with jax_enable_x64"
         )
+
+
+def check_key(key: Any) -> Array:
+    """Refuse anything but a JAX random key, such as a seed."""
+    if not isinstance(key, jax.Array):
+        raise TypeError(f"key must be a JAX random key, such as jax.random.key(0), not {key!r}")
+    return key

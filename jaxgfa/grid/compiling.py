@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -54,21 +54,30 @@ def stored(compute: Callable[[], T]) -> T:
     return lax.cond(always, compute, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(compute)))
 
 
-def repeat(step: Callable[[T, Array], T], state: T, count: int) -> T:
+def repeat(step: Callable[[T, Array], T], state: T, count: int, until: Array | None = None) -> T:
     """Apply `step(state, index)` in blocks, so that a gradient holds about 2 √count states.
 
-    The last block may run past `count`: there `step` must change nothing.
+    The last block may run past `count`: there `step` must change nothing. Steps from a traced
+    index `until` on are skipped.
     """
     root = math.isqrt(count)
     size = min(range(max(root, 1), 2 * root + 2), key=lambda size: -count % size)
-    once = jax.jit(jax.checkpoint(lambda state, i: (step(state, i), None), prevent_cse=False))
 
-    def block(state: T, indices: Array) -> tuple[T, Any]:
+    def body(function: Callable[[T, Array], T]) -> Callable[[T, Array], tuple[T, None]]:
+        def if_due(state: T, index: Array) -> tuple[T, None]:
+            if until is None:
+                return function(state, index), None
+            return lax.cond(index.min() < until, function, lambda same, _: same, state, index), None
+
+        return jax.checkpoint(if_due, prevent_cse=False)
+
+    once = jax.jit(body(step))
+
+    def block(state: T, indices: Array) -> T:
         # On a GPU, a loop that is not unrolled copies its state every step.
         return lax.platform_dependent(
-            cpu=lambda: lax.scan(once, state, indices),
-            default=lambda: lax.scan(once, state, indices, unroll=2),
+            cpu=lambda: lax.scan(once, state, indices)[0],
+            default=lambda: lax.scan(once, state, indices, unroll=2)[0],
         )
 
-    indices = jnp.arange(count + -count % size).reshape(-1, size)
-    return lax.scan(jax.checkpoint(block, prevent_cse=False), state, indices)[0]
+    return lax.scan(body(block), state, jnp.arange(count + -count % size).reshape(-1, size))[0]

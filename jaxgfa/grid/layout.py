@@ -70,12 +70,16 @@ class Data:
         axis = self.grid.channel_axis
         return 1 if axis is None else self.image.shape[axis]
 
-    def planes(self) -> Array:
-        """The image as (channels, *space), NaN in all channels wherever any is missing."""
+    def planes(self) -> Any:
+        """The image as (channels, *space), NaN in all channels wherever any is missing.
+
+        Data that is all NumPy stays on the host.
+        """
         planes = self.grid.channels_first(self.image)
         if self.mask is None and len(planes) == 1:
             return planes
-        return jnp.where(self._valid(), planes, jnp.nan)
+        valid = self._valid()
+        return valid.__array_namespace__().where(valid, planes, np.nan)
 
     def restore(self, planes: Array) -> Array:
         """Filtered planes in the caller's layout. Masked pixels keep their own values."""
@@ -84,10 +88,10 @@ class Data:
         return self.grid.channels_back(planes)
 
     def _valid(self) -> Array:
-        valid = ~jnp.isnan(self.grid.channels_first(self.image))
+        valid = self.image == self.image
         if self.mask is not None:
-            valid &= self.grid.channels_first(self.mask)
-        return valid.all(axis=0)
+            valid = valid & self.mask
+        return self.grid.channels_first(valid).all(axis=0)
 
 
 def admit(

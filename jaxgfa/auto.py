@@ -1,0 +1,230 @@
+"""`denoise`: measure the noise, let SURE choose a method on a sample, and apply it."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxgfa.diffusion.driver import run_first
+from jaxgfa.diffusion.process import Diffusion
+from jaxgfa.gfa.running import filter_data
+from jaxgfa.gfa.shipped import pretrained
+from jaxgfa.grid.checks import check_choice, check_number, is_traced
+from jaxgfa.grid.compiling import compiled
+from jaxgfa.grid.layout import Data, Grid, Spacing, admit
+from jaxgfa.grid.records import record, static
+from jaxgfa.grid.sampling import sample
+from jaxgfa.sure.estimation import noise_of, rough_noise_of
+from jaxgfa.sure.impulses import remove_impulses
+from jaxgfa.sure.noise import NoiseModel, as_noise
+from jaxgfa.sure.probes import choose_probes, draw_probes, without_flats
+from jaxgfa.sure.risk import warn_if_overstated
+from jaxgfa.sure.stopping import MAX_STEPS, default_process, search, search_pace
+
+METHODS = ("auto", "gfa", "diffusion")
+
+#: Images with a shorter side than this are left to diffusion.
+_SMALLEST_SIDE = 16
+
+#: The sample on which the filter and diffusion are compared.
+_TRIAL = {1: (192, 64), 2: (192, 64)}
+
+
+@record
+@dataclass(frozen=True)
+class Denoiser:
+    """What `denoise` chose for an image. Call it on other frames or tiles of the same kind.
+
+    Attributes:
+        noise: The noise that it removes.
+        uses_gfa: Whether the learned filter does that, or else diffusion.
+        steps: Where SURE stops the diffusion; 0 if that should do nothing.
+        times: The diffusion's time at each step, in the finest spacing squared.
+        risk: Its estimated mean squared error at those times; NaN after the search stopped.
+        gfa_risk: That of the learned filter; NaN if it was not tried.
+        strength: The factor on the noise level with which either is applied.
+    """
+
+    noise: NoiseModel
+    uses_gfa: Any
+    steps: Array
+    times: Array
+    risk: Array
+    gfa_risk: Any
+    strength: Any
+    grid: Grid = static(repr=False)
+    tried_gfa: bool = static(repr=False)
+    hot_pixels: bool = static()
+
+    @property
+    def method(self) -> str:
+        """The method's name: "gfa" or "diffusion"."""
+        return "gfa" if self.uses_gfa else "diffusion"
+
+    @property
+    def process(self) -> Diffusion:
+        """The diffusion, for a grid whose finest spacing is 1."""
+        return default_process(self.noise.scaled(self.strength), self.grid)
+
+    @property
+    def applied_steps(self) -> Array:
+        """`steps`, scaled by the strength."""
+        return jnp.minimum(jnp.round(self.steps * self.strength), MAX_STEPS).astype(jnp.int32)
+
+    def __call__(
+        self,
+        image: ArrayLike,
+        *,
+        channel_axis: int | None = None,
+        spacing: Spacing = None,
+        mask: ArrayLike | None = None,
+    ) -> Array:
+        """Denoise an image. `channel_axis` and `spacing` default to those of the fit."""
+        axis = self.grid.channel_axis if channel_axis is None else channel_axis
+        if jnp.ndim(image) - (axis is not None) != self.grid.ndim:
+            raise ValueError(
+                f"this denoiser was fitted to {self.grid.ndim} spatial axes, which an image of "
+                f"shape {jnp.shape(image)} does not have; map a batch with jax.vmap"
+            )
+        data = _in_ratios(
+            admit(image, axis, self.grid.spacing if spacing is None else spacing, mask)
+        )
+        as_noise(self.noise, data)
+        return self.apply(data)
+
+    def apply(self, data: Data) -> Array:
+        """Denoise a checked image."""
+        if self.hot_pixels:
+            data = _without_impulses(data, self.noise)
+        if self.tried_gfa and is_traced(self.uses_gfa):
+            return lax.cond(self.uses_gfa, _by_gfa, _by_diffusion, data, self)
+        return (_by_gfa if self.tried_gfa and self.uses_gfa else _by_diffusion)(data, self)
+
+
+def denoise(
+    image: ArrayLike,
+    noise: Any = None,
+    *,
+    method: str = "auto",
+    strength: Any = 1.0,
+    hot_pixels: bool = False,
+    channel_axis: int | None = None,
+    spacing: Spacing = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Remove the noise from a signal, image or volume, with nothing to tune.
+
+    Args:
+        image: Real values in any units. NaN marks missing data.
+        noise: A standard deviation or a `NoiseModel`. By default it is measured on the image.
+        method: "gfa" is the learned filter, for images; "diffusion" is stopped by SURE; "auto"
+            takes the one with the less estimated error.
+        strength: Above 1 removes more than the noise level calls for, and below 1 less.
+        hot_pixels: Also remove lone bright and dark pixels. Otherwise those count as signal.
+        channel_axis, mask: As in `diffuse`.
+        spacing: The size of a pixel along each axis. Only the ratios matter.
+
+    Example:
+        >>> clean = jnp.zeros((64, 64)).at[16:48, 16:48].set(1)
+        >>> noisy = clean + 0.1 * jax.random.normal(jax.random.key(0), clean.shape)
+        >>> print(jnp.std(denoise(noisy) - clean) < 0.03)
+        True
+    """
+    data = _in_ratios(admit(image, channel_axis, spacing, mask))
+    return fit(data, noise, method, strength, hot_pixels).apply(data)
+
+
+def fit_denoiser(
+    image: ArrayLike,
+    noise: Any = None,
+    *,
+    method: str = "auto",
+    strength: Any = 1.0,
+    hot_pixels: bool = False,
+    channel_axis: int | None = None,
+    spacing: Spacing = None,
+    mask: ArrayLike | None = None,
+) -> Denoiser:
+    """Make the choices of `denoise`, which takes the same arguments, without applying them."""
+    data = _in_ratios(admit(image, channel_axis, spacing, mask))
+    return fit(data, noise, method, strength, hot_pixels)
+
+
+def fit(data: Data, noise: Any, method: str, strength: Any, hot_pixels: bool) -> Denoiser:
+    """`fit_denoiser` for a checked image."""
+    check_choice("method", method, METHODS)
+    strength = check_number("strength", strength, zero=True)
+    if method == "gfa" and data.grid.ndim != 2:
+        raise ValueError("method='gfa' is for images; use 'auto' for a signal or a volume")
+    given = None if noise is None else as_noise(noise, data)
+    part = sample(data)
+    if hot_pixels:
+        part = _without_impulses(part, given or rough_noise_of(part))
+    model = given or noise_of(part)
+
+    is_picture = data.grid.ndim == 2 and min(data.shape) >= _SMALLEST_SIDE
+    tried = method == "gfa" or (method == "auto" and is_picture)
+    trial, fixed = lax.stop_gradient((sample(part, _TRIAL) if tried else part, model))
+    trial, times, risk, steps = _try_diffusion(trial, fixed)
+    gfa_risk, uses_gfa = _try_gfa(trial, fixed, risk, steps) if tried else (jnp.nan, False)
+    if given is not None and not is_traced(risk):
+        warn_if_overstated(risk[steps], model)
+    found = (model, method == "gfa" or uses_gfa, steps, times, risk, gfa_risk, strength)
+    return Denoiser(*found, data.grid, tried, bool(hot_pixels))
+
+
+def _in_ratios(data: Data) -> Data:
+    spacing = tuple(round(step / min(data.grid.spacing), 6) for step in data.grid.spacing)
+    return dataclasses.replace(data, grid=dataclasses.replace(data.grid, spacing=spacing))
+
+
+@compiled()
+def _without_impulses(data: Data, noise: NoiseModel) -> Data:
+    image = data.restore(remove_impulses(data.planes(), noise, data.grid))
+    return dataclasses.replace(data, image=image)
+
+
+@compiled()
+def _try_diffusion(trial: Data, noise: NoiseModel) -> tuple[Data, Array, Array, Array]:
+    trial = dataclasses.replace(trial, image=without_flats(trial.image, trial.grid))
+    process = default_process(noise, trial.grid)
+    pace = search_pace(process, trial.grid, None, MAX_STEPS)
+    result, _ = search(trial, process, noise, pace, None, choose_probes(None, trial.image.size))
+    return trial, result.times, result.risk, result.steps
+
+
+@compiled()
+def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple[Array, Array]:
+    """The filter's risk, and whether to use it. A sample's risk is rough, so a near tie is its."""
+    gfa, planes, nudge = pretrained("denoise"), trial.image, 0.05
+    probes = draw_probes(planes, noise, trial.grid, jax.random.key(0), 1)
+
+    def filtered(planes: Array) -> Array:
+        return filter_data(Data(planes, None, trial.grid), gfa.network, gfa.params, noise)
+
+    # A finite difference compiles in half the time of a derivative.
+    result, nudged = lax.map(filtered, jnp.stack([planes, planes + nudge * probes.right[0]]))
+    gfa_risk = probes.risk(planes, result, (nudged - result)[None] / nudge)
+    doubt = risk[0] * (0.02 + 4 * lax.rsqrt(probes.count.astype(risk.dtype)))
+    return gfa_risk, (gfa_risk < risk[steps] + doubt) & (risk[0] > 0)
+
+
+def _by_gfa(data: Data, denoiser: Denoiser) -> Array:
+    gfa = pretrained("denoise")
+    return _filter(data, gfa, denoiser.noise, denoiser.strength)
+
+
+@compiled()
+def _filter(data: Data, gfa: Any, noise: NoiseModel, strength: Any) -> Array:
+    return filter_data(data, gfa.network, gfa.params, noise.scaled(strength))
+
+
+@compiled()
+def _by_diffusion(data: Data, denoiser: Denoiser) -> Array:
+    process = default_process(denoiser.noise.scaled(denoiser.strength), data.grid)
+    pace = search_pace(process, data.grid, None, MAX_STEPS)
+    return data.restore(run_first(data.planes(), process, pace, data.grid, denoiser.applied_steps))

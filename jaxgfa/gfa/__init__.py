@@ -1,0 +1,1 @@
+"""Learned filters: their networks, their training, the model file and the shipped weights."""

@@ -1,0 +1,52 @@
+"""Crops to learn from, and crops held back to judge by."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from jaxgfa.grid.neighbours import Shape
+
+#: The side of a crop by the number of axes, and how many pixels make a batch.
+_SIDE, _BATCH_PIXELS = {1: 1024, 2: 64, 3: 24}, 12000
+
+Batch = tuple[np.ndarray, np.ndarray]
+
+
+class Examples:
+    """Pairs of planes. The last eighth of each, along its longest axis, is never learned from."""
+
+    def __init__(
+        self, inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray], margin: Shape
+    ) -> None:
+        largest = np.max([planes.shape[1:] for planes in inputs], axis=0)
+        self.crop, self.margin = np.minimum(largest, _SIDE[len(margin)]), np.array(margin)
+        self.inputs, self.targets = inputs, targets
+        sizes = np.array([planes[0].size for planes in inputs])
+        self.chances = sizes / sizes.sum()
+
+    def batch(self, rng: Generator, *, held_back: bool = False) -> Batch:
+        """Crops of the inputs with their margin, and of the targets with NaN where not to look."""
+        count = min(math.ceil(_BATCH_PIXELS / self.crop.prod()), 64)
+        chosen = rng.choice(len(self.inputs), count, p=self.chances)
+        inputs, targets = zip(*(self._crop(rng, i, held_back) for i in chosen), strict=True)
+        return np.stack(inputs), np.stack(targets)
+
+    def _crop(self, rng: Generator, index: int, held_back: bool) -> Batch:
+        shape = np.array(self.inputs[index].shape[1:])
+        low, high, axis = 0 * shape, shape.copy(), shape.argmax()
+        (low if held_back else high)[axis] = shape[axis] - max(shape[axis] // 8, 1)
+        start = rng.integers(low, np.maximum(high - self.crop, low) + 1)
+        part = self.targets[index][:, *map(slice, high)]
+        around = _cut(self.inputs[index], start - self.margin, self.crop + 2 * self.margin)
+        return around, _cut(part, start, self.crop)
+
+
+def _cut(planes: np.ndarray, start: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """A box of the planes, with NaN where it overhangs them."""
+    part = planes[:, *map(slice, start.clip(0), start + size)]
+    box = np.full((len(planes), *size), np.nan, np.float32)
+    before = (-start).clip(0)
+    box[:, *map(slice, before, before + part.shape[1:])] = part
+    return box

@@ -1,0 +1,78 @@
+"""The one way to apply a network, and to read its kernels."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgfa.gfa.network import Network, Setting
+from jaxgfa.gfa.shrinkage import Shrinkage
+from jaxgfa.grid.compiling import compiled
+from jaxgfa.grid.layout import Data, Grid
+from jaxgfa.grid.neighbours import grown, or_else
+from jaxgfa.grid.tiling import in_tiles, tile_shape
+from jaxgfa.sure.noise import NoiseModel
+
+
+@compiled("network")
+def filter_data(data: Data, network: Network, params: Any, scale: Any) -> Array:
+    """Filter a checked image."""
+    return data.restore(filter_planes(data.planes(), network, params, scale, data.grid))
+
+
+def filter_planes(planes: Array, network: Network, params: Any, scale: Any, grid: Grid) -> Array:
+    """Filter planes, in tiles that bound the memory and fit a CPU's cache."""
+    if isinstance(network, Shrinkage) and len(planes) not in (1, 3):
+        # Only three channels are taken for colour. Others need have nothing in common.
+        def alone(channel: tuple[Array, NoiseModel]) -> Array:
+            return filter_planes(channel[0][None], network, params, channel[1], grid)[0]
+
+        return lax.map(alone, (planes, _by_channel(scale, len(planes))))
+
+    def on_tile(padded: Array) -> Array:
+        return network.apply({"params": params}, padded, Setting(grid, scale))
+
+    pixels = network.working_pixels * (1 if jax.default_backend() == "cpu" else 16)
+    tile = tile_shape(planes.shape[1:], pixels // min(len(planes), 2), network.period)
+    return in_tiles(on_tile, grid.pad(planes, network.reach(grid)), network.reach(grid), tile)
+
+
+def full_radius(network: Network, grid: Grid) -> int:
+    """The radius that holds every pixel's whole kernel."""
+    return max(network.reach(grid)) + network.period - 1
+
+
+@compiled("network", "radius")
+def kernels_at(
+    data: Data, network: Network, params: Any, scale: Any, pixels: Array, radius: int
+) -> Array:
+    """The kernels of some pixels: the derivative of each, with the MLPs' answers held fixed."""
+    grid, period, reach = data.grid, network.period, np.array(network.reach(data.grid))
+    padded, setting = (
+        grid.pad(data.planes(), reach + period),
+        Setting(grid, scale, lax.stop_gradient),
+    )
+
+    def kernel(pixel: Array) -> Array:
+        within = pixel % period
+        size = (len(padded), *grown((period,) * grid.ndim, reach))
+        around = lax.dynamic_slice(padded, jnp.insert(pixel - within + period, 0, 0), size)
+        value = lambda around: network.apply({"params": params}, around, setting)[0, *within]  # noqa: E731
+        weights = jnp.pad(or_else(jax.grad(value)(around)[0], 0), radius)
+        weights = lax.dynamic_slice(weights, within + reach, (2 * radius + 1,) * grid.ndim)
+        return weights / weights.sum()
+
+    return lax.map(kernel, pixels, batch_size=min(len(pixels), 16))
+
+
+def _by_channel(noise: NoiseModel, count: int) -> NoiseModel:
+    """The noise of each channel alone, stacked."""
+    shares = jnp.ones(count) if noise.channels is None else jnp.diag(noise.channels)
+    gain, level = (jnp.broadcast_to(part, count) for part in (noise.gain, noise.level))
+    grey = dataclasses.replace(noise, colour_kernel=None, channels=None)
+    return jax.vmap(lambda s, g, b: dataclasses.replace(grey, sigma=s, gain=g, level=b))(
+        noise.sigma * jnp.sqrt(shares), gain, level
+    )

@@ -1,0 +1,129 @@
+"""The "staged" recipe: the Green's function as a few factors, each of a few passes.
+
+A factor finds links with the teacher's own stencil and conductance, but an MLP rescales the
+gradient first, from its size and the previous factor's conductance. It then makes passes of learned
+lengths over those links. Untrained, that is Fast Explicit Diffusion, so learning can only gain.
+All links share the weights, so the filter commutes with flips and quarter turns.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgfa.diffusion.conductances import CONDUCTANCES
+from jaxgfa.diffusion.explicit import cycle_shares, fused_passes
+from jaxgfa.diffusion.process import Diffusion
+from jaxgfa.gfa.network import Network, Setting
+from jaxgfa.grid.compiling import stored
+from jaxgfa.grid.layout import Grid
+from jaxgfa.grid.neighbours import grown, or_else, total, view, window
+
+#: The result is held within the values of the pixels next to it and this far away.
+_RING = 4
+
+#: It may leave their range by this share of it.
+_SLACK = 0.005
+
+#: How strongly the weights act, which evens out their learning rates.
+_PACE = 0.3
+
+#: The stencils whose fields are conductances, which the next factor can read as a feature.
+_PLAIN_FIELDS = ("axial", "sobel", "diagonal", "gradient")
+
+
+class PixelMLP(nn.Module):
+    """One hidden layer and one output. It is so small that plain additions beat a product."""
+
+    inputs: int
+    width: int
+
+    def setup(self) -> None:
+        self.hidden = self.param("hidden", nn.initializers.normal(2), (self.width, self.inputs))
+        self.bias = self.param("bias", nn.initializers.normal(0.5), (self.width,))
+        self.output = self.param("output", nn.initializers.zeros, (self.width + 1,))
+
+    def function(self) -> Any:
+        """The MLP as a plain function of features in 0..1, for use inside JAX's control flow."""
+        hidden, output = self.hidden, _PACE * self.output
+        bias = self.bias - hidden.sum(axis=1) / 2
+
+        def call(*features: Array) -> Array:
+            units = (
+                jnp.maximum(total(hidden[j, i] * f for i, f in enumerate(features)) + bias[j], 0)
+                for j in range(self.width)
+            )
+            return total(output[j] * unit for j, unit in enumerate(units)) + output[-1]
+
+        return call
+
+
+class Staged(Network):
+    """Factors with these numbers of `passes`, which start out covering these `times`."""
+
+    passes: tuple[int, ...]
+    times: tuple[float, ...]
+    conductance: str = "lorentzian"
+    stencil: str = "axial"
+    presmooth: float = 0.0
+    integration: float | None = None
+    width: int = 3
+
+    def reach(self, grid: Grid) -> tuple[int, ...]:
+        reach = len(self.passes) * (np.array(self._process().margin(grid)) - 1) + sum(self.passes)
+        return tuple(np.maximum(reach, _RING).tolist())
+
+    @nn.compact
+    def __call__(self, padded: Array, setting: Setting) -> Array:
+        grid, process = setting.grid, self._process()
+        state = padded  # each factor and each pass uses up some of its margin
+        earlier: Sequence[Array] = ()
+        for index, (passes, time) in enumerate(zip(self.passes, self.times, strict=True)):
+            rescale = PixelMLP(2, self.width, name=f"mlp_{index}").function()
+            conductance = partial(self._conduct, rescale, iter(earlier))
+            stage = dataclasses.replace(process, conductance=conductance)
+            shape = grown(state.shape[1:], -np.array(process.margin(grid)))
+            links = stage.links(setting.see(state), shape, setting.scale, grid)
+            earlier = links.fields if self.stencil in _PLAIN_FIELDS else ()
+            stretch = self.param(f"lengths_{index}", nn.initializers.zeros, (passes,))
+            lengths = (time * cycle_shares(passes) * jnp.exp(_PACE * stretch)).astype(padded.dtype)
+            for pair in np.split(np.arange(passes), range(2 - passes % 2, passes, 2)):
+                state = stored(partial(fused_passes, state, links, lengths[pair], shape))
+                shape = grown(state.shape[1:], -1)
+        result = view(state, grown(padded.shape[1:], -np.array(self.reach(grid))))
+        return _held_in_range(result, padded, setting)
+
+    def _process(self) -> Diffusion:
+        options = {name: getattr(self, name) for name in ("stencil", "presmooth", "integration")}
+        return Diffusion(self.conductance, 1.0, **options)
+
+    def _conduct(self, rescale: Any, earlier: Iterator[Array], s2: Array) -> Array:
+        before = next(earlier, None)
+        before = 0.5 if before is None else view(before, s2.shape)
+        factor = 1 + rescale(1 / (1 + s2), before).astype(s2.dtype)
+        return CONDUCTANCES[self.conductance](s2 * factor**2)
+
+
+def _held_in_range(result: Array, padded: Array, setting: Setting) -> Array:
+    """Long passes can overshoot, so a last factor blends each pixel's input back in if they do.
+
+    It holds the pixel within some of the inputs around it, and so within the image's range.
+    """
+    shape, seen = result.shape[1:], setting.see(padded)
+    start = view(padded, shape)
+    change = or_else(result - start, 0)
+    offsets = [tuple(k * s for s in o) for k in (1, _RING) for o in window(1, len(shape)) if any(o)]
+    around, centre = [view(seen, shape, offset) for offset in offsets], view(seen, shape)
+    below = or_else(centre - reduce(lambda low, v: jnp.where(v < low, v, low), around, centre), 0)
+    above = or_else(
+        reduce(lambda high, v: jnp.where(v > high, v, high), around, centre) - centre, 0
+    )
+    room = jnp.where(change > 0, above, below) + _SLACK * reduce(jnp.maximum, above + below)
+    size = jnp.abs(setting.see(change))
+    share = jnp.where(size > room, room / jnp.where(size > room, size, 1), 1)
+    return start + reduce(jnp.minimum, share) * change

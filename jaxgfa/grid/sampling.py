@@ -1,0 +1,75 @@
+"""A sample of bounded size that stands for a whole image.
+
+The sample is a mosaic of evenly spread pieces of the part of the image that holds something, so
+margins and padding do not change it. The code runs in NumPy or JAX alike: concrete data is sampled
+on the host, where a new shape costs no compilation.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgfa.grid.checks import is_traced
+from jaxgfa.grid.layout import Data, Grid
+
+#: For each number of axes, the length of a sample and of its pieces along each.
+SAMPLE = {1: (32768, 1024), 2: (512, 64), 3: (96, 32)}
+
+#: This much of a constant margin is kept, so that a lone feature keeps its surroundings.
+_SURROUNDINGS = 16
+
+
+def sample(data: Data, sizes: dict[int, tuple[int, int]] = SAMPLE) -> Data:
+    """The sample as planes, with NaN where the image does not fill it."""
+    if not is_traced(data):
+        mask = None if data.mask is None else np.asarray(data.mask)
+        data = Data(np.asarray(data.image), mask, data.grid)
+    planes = data.planes()
+    corner = planes[:, *[slice(1)] * data.grid.ndim]
+    places = sample_places(occupancy(planes, corner), data.grid.ndim, sizes)
+    return Data(gather(planes, places), None, Grid(data.grid.spacing, 0))
+
+
+def occupancy(planes: Any, corner: Any) -> list[Any]:
+    """Along each axis, two rows: where there is any data, and any unlike the image's corner."""
+    xp = planes.__array_namespace__()
+    valid = planes[0] == planes[0]
+    both = xp.stack([valid, valid & (planes != corner).any(axis=0)])
+    axes = set(range(1, planes.ndim))
+    return [both.any(axis=tuple(axes - {axis})) for axis in sorted(axes)]
+
+
+def sample_places(
+    occupied: Sequence[Any], ndim: int, sizes: dict[int, tuple[int, int]] = SAMPLE
+) -> list[Any]:
+    """The index that each place of the sample has in the image, or -1, along each axis."""
+    size, piece = sizes[max(sum(rows.shape[1] > 1 for rows in occupied), 1)]
+    places = []
+    for rows in occupied:
+        xp, length = rows.__array_namespace__(), rows.shape[1]
+        starts, stops = rows.argmax(axis=1), length - rows[:, ::-1].argmax(axis=1)
+        start = xp.maximum(starts[0], starts[1] - _SURROUNDINGS)
+        extent = xp.minimum(stops[0], stops[1] + _SURROUNDINGS) - start
+        index = xp.arange(min(length, size))
+        spread = spread_starts(index // piece, size // piece, extent - piece) + index % piece
+        places.append(
+            xp.where(extent > size, start + spread, xp.where(index < extent, start + index, -1))
+        )
+    return places
+
+
+def spread_starts(index: Any, count: Any, room: Any) -> Any:
+    """Where piece number `index` starts, of `count` that are spread over 0..room."""
+    gaps = count - 1 + (count == 1)
+    return index * (room // gaps) + (index * (room % gaps) + gaps // 2) // gaps
+
+
+def gather(planes: Any, places: Sequence[Any]) -> Any:
+    """The planes at these indices along each spatial axis, with NaN for -1."""
+    xp = jnp if is_traced((planes, places)) else np
+    for axis, index in enumerate(places, start=1):
+        inside = (index >= 0).reshape(-1, *[1] * (len(places) - axis))
+        planes = xp.where(inside, xp.take(planes, index, axis=axis, mode="clip"), np.nan)
+    return planes

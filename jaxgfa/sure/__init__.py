@@ -1,0 +1,1 @@
+"""Noise models, Stein's unbiased risk estimate (SURE), and stopping by it."""

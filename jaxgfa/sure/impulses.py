@@ -1,0 +1,59 @@
+"""Hot and dead pixels: noise that no Gaussian model describes."""
+
+from functools import partial, reduce
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgfa.grid.compiling import stored
+from jaxgfa.grid.layout import Grid
+from jaxgfa.grid.neighbours import is_forward, opposite, or_else, total, unit, view, window
+from jaxgfa.sure.noise import NoiseModel
+
+ROUNDS = 2
+
+#: How far one round looks, by the number of axes.
+REACH = {1: 2, 2: 1, 3: 1}
+
+#: A pixel is an impulse when it is this many deviations from its neighbours' median.
+_FAR = 4.5
+
+
+def remove_impulses(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
+    """Replace by their neighbours' median the values that stand alone. Lines and corners stay."""
+    for _ in range(ROUNDS):
+        planes = stored(partial(_one_round, planes, noise, grid))
+    return planes
+
+
+def _one_round(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
+    offsets = {
+        1: [(1,), (2,)],
+        2: list(filter(is_forward, window(1, 2))),
+        3: [unit(axis, 3) for axis in range(3)],
+    }[grid.ndim]
+    padded, shape = grid.pad(planes, REACH[grid.ndim]), planes.shape[1:]
+    sides = [(view(padded, shape, o), view(padded, shape, opposite(o))) for o in offsets]
+    centre = or_else(planes, 0)
+    # A missing neighbour is replaced by the one opposite, or else by the pixel itself.
+    around = [or_else(or_else(a, b), centre) for pair in sides for a, b in (pair, pair[::-1])]
+    ranked, middle = _sorted(around), len(around) // 2
+    median = (ranked[middle - 1] + ranked[middle]) / 2
+    spread = ranked[middle] - ranked[middle - 1]
+    distance = jnp.abs(centre - median)
+    is_far = (distance**2 > _FAR**2 * noise.variance(median)) & (distance > 2 * spread)
+    alike = [[jnp.abs(side - centre) < distance / 3 for side in pair] for pair in sides]
+    on_line = reduce(jnp.logical_or, (a & b for a, b in alike))
+    company = total(side.astype(jnp.int32) for pair in alike for side in pair)
+    stands_alone = is_far & ~on_line & (company < (1 if grid.ndim == 1 else 3))
+    return jnp.where(stands_alone & (planes == planes), median, planes)
+
+
+def _sorted(values: list[Array]) -> list[Array]:
+    """An odd-even sorting network, which XLA fuses where it would not fuse a sort."""
+    values = list(values)
+    for sweep in range(len(values)):
+        for i in range(sweep % 2, len(values) - 1, 2):
+            a, b = values[i : i + 2]
+            values[i : i + 2] = jnp.minimum(a, b), jnp.maximum(a, b)
+    return values
