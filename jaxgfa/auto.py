@@ -33,6 +33,9 @@ _SMALLEST_SIDE = 16
 #: The sample on which the filter and diffusion are compared.
 _TRIAL = {1: (192, 64), 2: (192, 64)}
 
+#: Diffusion gets this many steps in that comparison, which bounds its time.
+_TRIAL_STEPS = 60
+
 
 @record
 @dataclass(frozen=True)
@@ -169,7 +172,7 @@ def fit(data: Data, noise: Any, method: str, strength: Any, hot_pixels: bool) ->
     is_picture = data.grid.ndim == 2 and min(data.shape) >= _SMALLEST_SIDE
     tried = method == "gfa" or (method == "auto" and is_picture)
     trial, fixed = lax.stop_gradient((sample(part, _TRIAL) if tried else part, model))
-    trial, times, risk, steps = _try_diffusion(trial, fixed)
+    trial, times, risk, steps = _try_diffusion(trial, fixed, _TRIAL_STEPS if tried else MAX_STEPS)
     gfa_risk, uses_gfa = _try_gfa(trial, fixed, risk, steps) if tried else (jnp.nan, False)
     if given is not None and not is_traced(risk):
         warn_if_overstated(risk[steps], model)
@@ -188,11 +191,11 @@ def _without_impulses(data: Data, noise: NoiseModel) -> Data:
     return dataclasses.replace(data, image=image)
 
 
-@compiled()
-def _try_diffusion(trial: Data, noise: NoiseModel) -> tuple[Data, Array, Array, Array]:
+@compiled("most")
+def _try_diffusion(trial: Data, noise: NoiseModel, most: int) -> tuple[Data, Array, Array, Array]:
     trial = dataclasses.replace(trial, image=without_flats(trial.image, trial.grid))
     process = default_process(noise, trial.grid)
-    pace = search_pace(process, trial.grid, None, MAX_STEPS)
+    pace = search_pace(process, trial.grid, None, most)
     result, _ = search(trial, process, noise, pace, None, choose_probes(None, trial.image.size))
     return trial, result.times, result.risk, result.steps
 

@@ -5,12 +5,13 @@ alone, yet together they are stable and cover (n² + n) / 3 explicit steps (Grew
 Bruhn, 2010).
 """
 
-import functools
+from functools import cache, partial
 
 import numpy as np
 from jax import Array, lax
 
 from jaxgfa.diffusion.links import Links
+from jaxgfa.grid.compiling import stored
 from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import Shape, grown, view
 
@@ -23,7 +24,7 @@ def cycle_span(passes: int) -> float:
     return max((passes * passes + passes) / 3, 1)
 
 
-@functools.cache
+@cache
 def cycle_shares(passes: int) -> np.ndarray:
     """Each pass's share of a cycle's time, in Leja order, which keeps rounding errors small."""
     roots = list(np.cos(np.pi * (2 * np.arange(passes) + 1) / (4 * passes + 2)) ** 2)
@@ -52,6 +53,8 @@ def advance(planes: Array, padded: Array, links: Links, lengths: Array, grid: Gr
         return planes
 
     def two_passes(planes: Array, pair: Array) -> tuple[Array, None]:
-        return fused_passes(grid.pad(planes, 2), links, pair, grown(shape, 1)), None
+        return stored(
+            partial(fused_passes, grid.pad(planes, 2), links, pair, grown(shape, 1))
+        ), None
 
     return lax.scan(two_passes, planes, lengths[odd:].reshape(-1, 2))[0]

@@ -42,14 +42,13 @@ class Links:
 
     def flow(self, padded: Array) -> Array:
         """The rate of change of each pixel: the sum of conductance times difference."""
-        here = (0,) * len(self.shape)
-        # Differences are all taken forward, as stencils take them, so that XLA shares them.
-        return total(
-            conductance * rise(padded, self.shape, offset)
-            if is_forward(offset)
-            else -conductance * rise(padded, self.shape, here, offset)
-            for offset, conductance in self
-        )
+        here, terms = (0,) * len(self.shape), []
+        for offset, field, source, weight in self.wires:
+            # Differences are all taken forward, as stencils take them, so that XLA shares them.
+            sign, ends = (1, (offset, here)) if is_forward(offset) else (-1, (here, offset))
+            difference = sign * weight * rise(padded, self.shape, *ends)
+            terms.append(view(self.fields[field], self.shape, source) * difference)
+        return total(terms)
 
     def masks(self, padded: Array) -> Masks:
         """The conductances, with zero for each link that lacks a pixel at either end."""

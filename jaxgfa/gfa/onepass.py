@@ -13,7 +13,7 @@ from jaxgfa.gfa.network import Network, Setting
 from jaxgfa.greens.application import differences, neighbourhoods
 from jaxgfa.grid.compiling import EXACT, stored
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import Shape, channel_mean, grown, or_else, safe_sqrt, view
+from jaxgfa.grid.neighbours import Shape, channel_mean, grown, or_else, safe_sqrt, total, view
 from jaxgfa.grid.smoothing import gaussian_taps, smooth
 
 
@@ -39,7 +39,7 @@ class OnePass(Network):
     components: int
     width: int
 
-    working_pixels: ClassVar[int] = 2**14
+    working_pixels: ClassVar[int] = 2**13
 
     @nn.compact
     def __call__(self, padded: Array, setting: Setting) -> Array:
@@ -53,7 +53,7 @@ class OnePass(Network):
             "kw,wc...->kc...", basis.astype(padded.dtype), around, precision=EXACT
         )
         weights = self.weights(setting.see(padded), setting.see(responses), setting)
-        return view(padded, shape) + (weights[:, None] * responses).sum(axis=0)
+        return view(padded, shape) + total(weights[:, None] * responses)
 
     def weights(self, padded: Array, responses: Array, setting: Setting) -> Array:
         """The weight of each kernel of the basis at each pixel."""

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgfa.gfa.network import Network, Setting
-from jaxgfa.grid.compiling import EXACT
+from jaxgfa.grid.compiling import EXACT, stored
 from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import grown, or_else, safe_divide, safe_sqrt, total, view
 from jaxgfa.grid.spectra import cosine_basis
@@ -69,7 +69,7 @@ class Factor(nn.Module):
         plausible = lax.rsqrt(1 + half_score**2)  # near 1 where noise explains the component
         features = [2 * half_score * plausible, 2 * plausible - 1.5]
         if memory is not None:
-            features.append(_spread(memory))
+            features += _spread(memory)
         hidden = self._dense("features", jnp.concatenate(features, axis=-1))
         is_colour = jnp.arange(len(cells))[:, None, None, None] > 0
         hidden += self._dense("spectrum", jnp.concatenate([jnp.log(power) / 8, is_colour], -1))
@@ -134,15 +134,18 @@ class Shrinkage(Network):
         for index in range(self.factors):
             cells, memory = Factor(self.width, name=f"fine_{index}")(cells, memory, fine, setting)
         change = _pixels(cells - _middle(start, *cells.shape[1:3]))
-        return view(padded, shape) + unit * view(_mix(cosine_basis(count).T, change), shape)
+        change = stored(lambda: unit * _mix(cosine_basis(count).T, change))
+        return view(padded, shape) + view(change, shape)
 
 
 def _level(cells: Array, valid: Array, pooling: int, unit: Array, setting: Setting) -> Level:
     noise, count = setting.scale, len(cells)
     opponents = cosine_basis(count)
-    sums = jnp.concatenate([jnp.where(valid, cells, 0), valid]).sum(axis=-1, keepdims=True)
-    sums = total(_around_corners(sums))
-    mean = sums[:-1] / jnp.maximum(sums[-1:], 1)
+    sums, pixels = (
+        total(_around_corners(jnp.where(valid, part, 0).sum(axis=-1, keepdims=True)))
+        for part in (cells, jnp.ones((), cells.dtype))
+    )
+    mean = sums / jnp.maximum(pixels, 1)
 
     unit = unit[..., None]
     brightness = unit * _mix(opponents.T, setting.see(mean))
@@ -153,7 +156,7 @@ def _level(cells: Array, valid: Array, pooling: int, unit: Array, setting: Setti
 
     gain = jnp.reshape(noise.gain, (-1, 1, 1, 1))
     skew = safe_divide(gain, unit * deviation * pooling).mean(axis=0, keepdims=True)
-    facts = jnp.concatenate([2 - sums[-1:] * (2 / DEPTH), jnp.clip(skew, 0, 3)], axis=-1)
+    facts = jnp.concatenate([2 - pixels * (2 / DEPTH), jnp.clip(skew, 0, 3)], axis=-1)
     colour = noise.kernel if noise.colour_kernel is None else noise.colour_kernel
     covariances = [
         _covariance(noise.kernel, pooling),
@@ -161,7 +164,7 @@ def _level(cells: Array, valid: Array, pooling: int, unit: Array, setting: Setti
     ]
     covariance = jnp.stack(covariances).astype(cells.dtype)
     inverse = pooling * lax.rsqrt(variance)
-    return Level(_patches(valid), mean, inverse, facts, sums[-1:] > 0, covariance)
+    return Level(_patches(valid), mean, inverse, facts, pixels > 0, covariance)
 
 
 def _covariance(kernel: Array | None, pooling: int) -> Array:
@@ -203,7 +206,7 @@ def _around_corners(cells: Array) -> list[Array]:
 
 
 def _patches(cells: Array) -> Array:
-    return jnp.concatenate(_around_corners(cells), axis=-1)
+    return stored(lambda: jnp.concatenate(_around_corners(cells), axis=-1))
 
 
 def _overlap(patches: Array) -> Array:
@@ -212,11 +215,10 @@ def _overlap(patches: Array) -> Array:
     return a[:, 1:, 1:] + b[:, 1:, :-1] + c[:, :-1, 1:] + d[:, :-1, :-1]
 
 
-def _spread(memory: Array) -> Array:
+def _spread(memory: Array) -> list[Array]:
     """A quarter of the memory of each of the four neighbouring patches."""
     a, b, c, d = jnp.split(memory, 4, axis=-1)
-    parts = [a[:, 2:, 1:-1], b[:, :-2, 1:-1], c[:, 1:-1, 2:], d[:, 1:-1, :-2]]
-    return jnp.concatenate(parts, axis=-1)
+    return [a[:, 2:, 1:-1], b[:, :-2, 1:-1], c[:, 1:-1, 2:], d[:, 1:-1, :-2]]
 
 
 def _centred(basis: Array) -> Array:

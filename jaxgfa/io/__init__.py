@@ -1,6 +1,7 @@
 """Image files in and out, with their type, axes, calibration and metadata. Needs no JAX."""
 
 from jaxgfa.io.atomic import atomic_path
+from jaxgfa.io.example import example_photo
 from jaxgfa.io.files import MAX_VALUES, FileError, check_writable, read, write
 from jaxgfa.io.formats import SUFFIXES, suffix_of
 from jaxgfa.io.picture import Picture
@@ -12,6 +13,7 @@ __all__ = [
     "Picture",
     "atomic_path",
     "check_writable",
+    "example_photo",
     "read",
     "suffix_of",
     "write",

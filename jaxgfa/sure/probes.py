@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgfa.grid.checks import check_count
+from jaxgfa.grid.compiling import EXACT
 from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import or_else, rise, safe_sqrt, total, window
 from jaxgfa.grid.smoothing import smooth
@@ -36,9 +37,11 @@ class Probes(NamedTuple):
 
     def risk(self, noisy: Array, result: Array, responses: Array) -> Array:
         """SURE, from a denoiser's result and its derivative along each right probe."""
-        residual = or_else(result - noisy, 0) ** 2
-        trace = (self.left * or_else(responses, 0)).sum(axis=0)
-        return ((residual + 2 * trace).sum() - self.variance) / self.count
+        residual = or_else(result - noisy, 0)
+        trace = jnp.vdot(self.left, or_else(responses, 0), precision=EXACT)
+        return (
+            jnp.vdot(residual, residual, precision=EXACT) + 2 * trace - self.variance
+        ) / self.count
 
 
 def choose_probes(probes: Any, size: int) -> int | str:
@@ -77,7 +80,7 @@ def draw_probes(
     else:
         signs = _signs(key, (probes, *white.shape)).astype(planes.dtype)
         left = right = jax.vmap(shaped)(signs) / math.sqrt(probes)
-    return Probes(left, right, (left * right).sum(), jnp.maximum(valid.sum(), 1))
+    return Probes(left, right, jnp.vdot(left, right, precision=EXACT), jnp.maximum(valid.sum(), 1))
 
 
 def _signs(key: Array, shape: tuple[int, ...]) -> Array:
