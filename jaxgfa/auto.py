@@ -21,8 +21,8 @@ from jaxgfa.grid.sampling import sample
 from jaxgfa.sure.estimation import noise_of, rough_noise_of
 from jaxgfa.sure.impulses import remove_impulses
 from jaxgfa.sure.noise import NoiseModel, as_noise
-from jaxgfa.sure.probes import choose_probes, draw_probes, without_flats
-from jaxgfa.sure.risk import warn_if_overstated
+from jaxgfa.sure.probes import choose_probes, draw_probes, nudge_for, without_flats
+from jaxgfa.sure.risk import along_probes, warn_if_overstated
 from jaxgfa.sure.stopping import MAX_STEPS, default_process, search, search_pace
 
 METHODS = ("auto", "gfa", "diffusion")
@@ -102,7 +102,7 @@ class Denoiser:
     def apply(self, data: Data) -> Array:
         """Denoise a checked image."""
         if self.hot_pixels:
-            data = _without_impulses(data, self.noise)
+            data = without_impulses(data, self.noise)
         if self.tried_gfa and is_traced(self.uses_gfa):
             return lax.cond(self.uses_gfa, _by_gfa, _by_diffusion, data, self)
         return (_by_gfa if self.tried_gfa and self.uses_gfa else _by_diffusion)(data, self)
@@ -159,59 +159,65 @@ def fit_denoiser(
 
 def fit(data: Data, noise: Any, method: str, strength: Any, hot_pixels: bool) -> Denoiser:
     """`fit_denoiser` for a checked image."""
-    check_choice("method", method, METHODS)
-    strength = check_number("strength", strength, zero=True)
+    strength = check_options(method, strength)
     if method == "gfa" and data.grid.ndim != 2:
         raise ValueError("method='gfa' is for images; use 'auto' for a signal or a volume")
     given = None if noise is None else as_noise(noise, data)
     part = sample(data)
     if hot_pixels:
-        part = _without_impulses(part, given or rough_noise_of(part))
+        part = without_impulses(part, given or rough_noise_of(part))
     model = given or noise_of(part)
 
     is_picture = data.grid.ndim == 2 and min(data.shape) >= _SMALLEST_SIDE
     tried = method == "gfa" or (method == "auto" and is_picture)
     trial, fixed = lax.stop_gradient((sample(part, _TRIAL) if tried else part, model))
-    trial, times, risk, steps = _try_diffusion(trial, fixed, _TRIAL_STEPS if tried else MAX_STEPS)
+    trial, times, risk, steps = _try_diffusion(trial, fixed, tried)
     gfa_risk, uses_gfa = _try_gfa(trial, fixed, risk, steps) if tried else (jnp.nan, False)
     if given is not None and not is_traced(risk):
         warn_if_overstated(risk[steps], model)
     found = (model, method == "gfa" or uses_gfa, steps, times, risk, gfa_risk, strength)
-    return Denoiser(*found, data.grid, tried, bool(hot_pixels))
+    return Denoiser(*found, Grid(data.grid.spacing, data.grid.channel_axis), tried, bool(hot_pixels))
+
+
+def check_options(method: str, strength: Any) -> Any:
+    """Refuse a bad method or strength, and return the strength as a number."""
+    check_choice("method", method, METHODS)
+    return check_number("strength", strength, zero=True)
 
 
 def _in_ratios(data: Data) -> Data:
-    spacing = tuple(round(step / min(data.grid.spacing), 6) for step in data.grid.spacing)
-    return dataclasses.replace(data, grid=dataclasses.replace(data.grid, spacing=spacing))
+    return data.spaced(tuple(round(h / min(data.grid.spacing), 6) for h in data.grid.spacing))
 
 
 @compiled()
-def _without_impulses(data: Data, noise: NoiseModel) -> Data:
+def without_impulses(data: Data, noise: NoiseModel) -> Data:
+    """The image without its hot and dead pixels."""
     image = data.restore(remove_impulses(data.planes(), noise, data.grid))
     return dataclasses.replace(data, image=image)
 
 
-@compiled("most")
-def _try_diffusion(trial: Data, noise: NoiseModel, most: int) -> tuple[Data, Array, Array, Array]:
+@compiled("is_brief")
+def _try_diffusion(trial: Data, noise: NoiseModel, is_brief: bool) -> tuple[Data, Array, Array, Array]:
     trial = dataclasses.replace(trial, image=without_flats(trial.image, trial.grid))
     process = default_process(noise, trial.grid)
-    pace = search_pace(process, trial.grid, None, most)
-    result, _ = search(trial, process, noise, pace, None, choose_probes(None, trial.image.size))
+    pace = search_pace(process, trial.grid, None, _TRIAL_STEPS if is_brief else MAX_STEPS)
+    probes = 1 if is_brief else choose_probes(None, trial.image.size)
+    result, _ = search(trial, process, noise, pace, None, probes)
     return trial, result.times, result.risk, result.steps
 
 
 @compiled()
 def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple[Array, Array]:
     """The filter's risk, and whether to use it. A sample's risk is rough, so a near tie is its."""
-    gfa, planes, nudge = pretrained("denoise"), trial.image, 0.05
+    gfa, planes = pretrained("denoise"), trial.image
     probes = draw_probes(planes, noise, trial.grid, jax.random.key(0), 1)
 
     def filtered(planes: Array) -> Array:
         return filter_data(Data(planes, None, trial.grid), gfa.network, gfa.params, noise)
 
-    # A finite difference compiles in half the time of a derivative.
-    result, nudged = lax.map(filtered, jnp.stack([planes, planes + nudge * probes.right[0]]))
-    gfa_risk = probes.risk(planes, result, (nudged - result)[None] / nudge)
+    # A secant compiles in half the time of a derivative.
+    nudge = nudge_for(probes, noise)
+    gfa_risk = probes.risk(planes, *along_probes(filtered, planes, probes.right, nudge))
     doubt = risk[0] * (0.02 + 4 * lax.rsqrt(probes.count.astype(risk.dtype)))
     return gfa_risk, (gfa_risk < risk[steps] + doubt) & (risk[0] > 0)
 

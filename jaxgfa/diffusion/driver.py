@@ -95,7 +95,7 @@ def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid) -> Array:
     shape, margin = planes.shape[1:], np.array(process.margin(grid))
     shared = process.scheme == "explicit" and not callable(process.threshold)
     roomy = pace.count >= 8 and (np.array(shape) >= 100 * margin).all()
-    if not (shared and roomy):
+    if not (shared and roomy) or grid.split:
         return repeat(_stepper(process, pace, grid), planes, pace.count)
     group = min((4, 5), key=lambda size: -pace.count % size)
 

@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxgfa.diffusion import explicit, implicit, stencils, tensors
@@ -129,7 +128,12 @@ class Diffusion:
         return None
 
     def check_grid(self, grid: Grid) -> None:
-        """Refuse a grid that the stencil has no meaning on."""
+        """Refuse a grid that the stencil or the scheme cannot work on."""
+        if grid.is_cut and SCHEMES[self.scheme].is_implicit:
+            raise ValueError(
+                f"a step of scheme={self.scheme!r} reaches everywhere, so it cannot be split in "
+                "space over devices; use scheme='explicit' or 'fed', or shard a batch instead"
+            )
         if grid.ndim == 1 and STENCILS[self.stencil].is_tensor:
             raise ValueError(
                 f"a signal has no directions for stencil={self.stencil!r}; use 'axial'"
@@ -138,7 +142,7 @@ class Diffusion:
     def explicit_limit(self, grid: Grid) -> float:
         """The longest explicit step that is stable."""
         limit = 0.5 / sum(STENCILS[self.stencil].weights(grid.spacing).values())
-        return limit / 2 if self.stencil == "curvature" else limit
+        return limit / math.sqrt(2 * grid.ndim) if self.stencil == "curvature" else limit
 
     def margin(self, grid: Grid) -> tuple[int, ...]:
         """How many pixels the links of a pixel depend on, along each axis."""
@@ -165,9 +169,14 @@ class Diffusion:
     def step(self, planes: Array, time: Array | float, lengths: Array, grid: Grid) -> Array:
         """Advance from `time` by one step, whose passes have these lengths."""
         threshold, spare = self.threshold_at(planes, time, grid), int(len(lengths) > 1)
-        padded = grid.pad(planes, np.add(self.margin(grid), spare))
-        links = self.links(padded, grown(planes.shape[1:], spare), threshold, grid)
-        return SCHEMES[self.scheme].advance(planes, padded, links, lengths, grid)
+        margin = plus(self.margin(grid), [spare] * grid.ndim)
+
+        def advance(planes: Array, grid: Grid) -> Array:
+            padded = grid.pad(planes, margin)
+            links = self.links(padded, grown(planes.shape[1:], spare), threshold, grid)
+            return SCHEMES[self.scheme].advance(planes, padded, links, lengths, grid)
+
+        return grid.by_shard(advance, planes, margin)
 
     def threshold_at(self, planes: Array, time: Array | float, grid: Grid) -> Any:
         """The threshold at this time. Where a rule finds no gradient, next to nothing flows."""

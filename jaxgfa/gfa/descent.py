@@ -1,11 +1,14 @@
 """The one training loop."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from rich.console import Console
 from rich.progress import track
 
@@ -43,6 +46,15 @@ def descend(
     hidden = title is None or not (console.is_terminal or console.is_jupyter)
     state = optimiser.init(params)
     for _ in track(range(updates), title or "", console=console, transient=True, disable=hidden):
-        batch = next_batch()
+        batch = _shared_out(next_batch())
         params, state = update(jax.block_until_ready(params), state, batch)
-    return params
+    return jax.device_put(jax.device_get(params))
+
+
+def _shared_out(batch: Any) -> Any:
+    """The batch split evenly over as many of this host's devices as divide it."""
+    count = math.gcd(jax.local_device_count(), *map(len, jax.tree.leaves(batch)))
+    if count == 1:
+        return batch
+    mesh = Mesh(np.array(jax.local_devices()[:count]), "batch")
+    return jax.device_put(batch, NamedSharding(mesh, PartitionSpec("batch")))

@@ -1,6 +1,5 @@
 """Crops to learn from, and crops held back to judge by."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +7,11 @@ from numpy.random import Generator
 
 from jaxgfa.grid.neighbours import Shape
 
-#: The side of a crop by the number of axes, and how many pixels make a batch.
-_SIDE, _BATCH_PIXELS = {1: 1024, 2: 64, 3: 24}, 12000
+#: The side of a crop, by the number of axes.
+_SIDE = {1: 1024, 2: 56, 3: 18}
+
+#: How many crops make a batch, and so how many devices can share one.
+_CROPS = 4
 
 Batch = tuple[np.ndarray, np.ndarray]
 
@@ -28,8 +30,7 @@ class Examples:
 
     def batch(self, rng: Generator, *, held_back: bool = False) -> Batch:
         """Crops of the inputs with their margin, and of the targets with NaN where not to look."""
-        count = min(math.ceil(_BATCH_PIXELS / self.crop.prod()), 64)
-        chosen = rng.choice(len(self.inputs), count, p=self.chances)
+        chosen = rng.choice(len(self.inputs), _CROPS, p=self.chances)
         inputs, targets = zip(*(self._crop(rng, i, held_back) for i in chosen), strict=True)
         return np.stack(inputs), np.stack(targets)
 

@@ -137,7 +137,7 @@ class GFAFilter:
                 )
             if not is_traced((data, self.threshold)):
                 self._check_units(data)
-        return Data(data.image, data.mask, Grid(own.spacing, data.grid.channel_axis))
+        return data.spaced(own.spacing)
 
     def _check_units(self, data: Data) -> None:
         """Refuse values that are plainly in other units, judged on a few lines of them."""

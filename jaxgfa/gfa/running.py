@@ -35,9 +35,14 @@ def filter_planes(planes: Array, network: Network, params: Any, scale: Any, grid
     def on_tile(padded: Array) -> Array:
         return network.apply({"params": params}, padded, Setting(grid, scale))
 
-    pixels = network.working_pixels * (1 if jax.default_backend() == "cpu" else 16)
-    tile = tile_shape(planes.shape[1:], pixels // min(len(planes), 2), network.period)
-    return in_tiles(on_tile, grid.pad(planes, network.reach(grid)), network.reach(grid), tile)
+    def tiled(planes: Array, grid: Grid) -> Array:
+        pixels = network.working_pixels * (1 if jax.default_backend() == "cpu" else 16)
+        pixels = planes.size if grid.split and not grid.is_shard else pixels // min(len(planes), 2)
+        tile = tile_shape(planes.shape[1:], pixels, network.period)
+        return in_tiles(on_tile, grid.pad(planes, reach), reach, tile)
+
+    reach = network.reach(grid)
+    return grid.by_shard(tiled, planes, reach, network.period)
 
 
 def full_radius(network: Network, grid: Grid) -> int:

@@ -1,6 +1,7 @@
 """The few places where the package steers the compiler."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgfa.grid.checks import is_traced
+from jaxgfa.grid.shards import on_automatic_axes
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,13 +25,21 @@ _constant = jax.jit(lambda: 0)
 def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`jax.jit` with these static arguments, using the widest vectors that the CPU has.
 
-    XLA takes that option only from an outermost `jit`.
+    XLA takes that option only from an outermost `jit`. The first argument holds the image, whose
+    sharding the results keep.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        nested = jax.jit(function, static_argnames=static)
+        @functools.wraps(function)
+        def on_any_mesh(*args: P.args, **kwargs: P.kwargs) -> T:
+            bound = inspect.signature(function).bind(*args, **kwargs).arguments
+            fixed = {name: bound.pop(name) for name in static}
+            image = jax.tree.leaves(bound[next(iter(bound))])[0]
+            return on_automatic_axes(lambda bound: function(**bound, **fixed), image, bound)
+
+        nested = jax.jit(on_any_mesh, static_argnames=static)
         options = {"xla_cpu_prefer_vector_width": 512}
-        outermost = jax.jit(function, static_argnames=static, compiler_options=options)
+        outermost = jax.jit(on_any_mesh, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -5,7 +5,8 @@ a missing pixel. The border is padded with NaN too, so one rule serves both: a d
 NaN counts as zero, and so carries no flux.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,16 +17,19 @@ from jax import Array
 
 from jaxgfa.grid.checks import as_real, check_finite, check_length, is_traced
 from jaxgfa.grid.records import record, static
+from jaxgfa.grid.shards import Split, split_of, with_halo
 
 Spacing = float | Sequence[float] | None
 
 
 @dataclass(frozen=True)
 class Grid:
-    """What the axes of an array mean."""
+    """What the axes of an array mean, and how they are split over devices."""
 
     spacing: tuple[float, ...]
     channel_axis: int | None = None
+    split: Split | None = None
+    is_shard: bool = False
 
     @property
     def ndim(self) -> int:
@@ -45,9 +49,41 @@ class Grid:
         return planes.__array_namespace__().moveaxis(planes, 0, self.channel_axis)
 
     def pad(self, planes: Array, margin: int | Sequence[int], fill: float = np.nan) -> Array:
-        """Surround the spatial axes with missing pixels, or with `fill`."""
-        margins = [0] * (planes.ndim - self.ndim) + list(np.broadcast_to(margin, self.ndim))
+        """Surround the spatial axes with missing pixels or `fill`; a shard, with its neighbours."""
+        margins = [0] * (planes.ndim - self.ndim) + np.broadcast_to(margin, self.ndim).tolist()
+        if self.is_shard and self.split:
+            for axis, name in enumerate(self.split.names, start=planes.ndim - self.ndim):
+                if name is not None and margins[axis]:
+                    planes, margins[axis] = with_halo(planes, axis, name, margins[axis], fill), 0
         return jax.lax.pad(planes, np.array(fill, planes.dtype), [(m, m, 0) for m in margins])
+
+    def by_shard(
+        self,
+        function: Callable[[Array, "Grid"], Array],
+        planes: Array,
+        margin: Sequence[int],
+        period: int = 1,
+    ) -> Array:
+        """Apply a function that looks past its planes only through `pad`, by at most `margin`.
+
+        Each device runs it on its own shard. Shards that are thinner than the margin, or off the
+        period, are left to XLA, which moves more data.
+        """
+        if not self.is_cut or self.split is None:
+            return function(planes, self)
+        mesh, spec = self.split.mesh, jax.sharding.PartitionSpec(None, *self.split.names)
+        shard = jax.sharding.NamedSharding(mesh, spec).shard_shape(planes.shape)
+        cuts = zip(shard[1:], margin, self.split.names, strict=True)
+        if any(name and (side < reach or side % period) for side, reach, name in cuts):
+            return function(planes, self)
+        local = dataclasses.replace(self, is_shard=True)
+        options = {"mesh": mesh, "in_specs": spec, "out_specs": spec, "check_vma": False}
+        return jax.shard_map(lambda shard: function(shard, local), **options)(planes)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether a spatial axis is known to be split over devices."""
+        return self.split is not None and any(self.split.names)
 
 
 @record
@@ -87,6 +123,10 @@ class Data:
             planes = jnp.where(self._valid(), planes, self.grid.channels_first(self.image))
         return self.grid.channels_back(planes)
 
+    def spaced(self, spacing: tuple[float, ...]) -> "Data":
+        """The same data with another spacing."""
+        return Data(self.image, self.mask, dataclasses.replace(self.grid, spacing=spacing))
+
     def _valid(self) -> Array:
         valid = self.image == self.image
         if self.mask is not None:
@@ -110,7 +150,7 @@ def admit(
     if mask is not None:
         mask = _checked_mask(mask, image.shape, grid)
     check_finite(name, image, mask)
-    return Data(image, mask, grid)
+    return Data(image, mask, dataclasses.replace(grid, split=split_of(image, grid.channel_axis)))
 
 
 def grid_of(

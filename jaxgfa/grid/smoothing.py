@@ -12,8 +12,8 @@ from jaxgfa.grid.neighbours import grown, or_else, total, unit, view
 
 
 def gaussian_radii(sigma: float, spacing: Sequence[float]) -> tuple[int, ...]:
-    """How many pixels a Gaussian reaches along each axis: three sigma, rounded."""
-    return tuple(round(3 * sigma / step) for step in spacing)
+    """How many pixels a Gaussian reaches along each axis: 2.7 sigma, rounded."""
+    return tuple(round(2.7 * sigma / step) for step in spacing)
 
 
 def gaussian_taps(sigma: float, radius: int) -> np.ndarray:

@@ -38,7 +38,7 @@ def read(
     with _naming(path, "read"):
         size = Path(path).stat().st_size
         name = format_of(path)
-        if size == 0:
+        if size == 0 and Path(path).is_file():
             raise ValueError("the file is empty")
         picture = codec(name).read(Path(path), max_values)
         check_real(picture.data)
@@ -47,7 +47,9 @@ def read(
                 f"the meaning of shape {picture.data.shape} is unclear; give axes, such as YXS "
                 "for colour, ZYX for a volume or TZYX for volumes in time"
             )
-        data = picture.data.astype(picture.data.dtype.newbyteorder("="), copy=False)
+        data = picture.data
+        if isinstance(data, np.ndarray):
+            data = data.astype(data.dtype.newbyteorder("="), copy=False)
         picture = replace(picture, data=data, format=name, stored_axes=picture.axes)
         return picture.with_axes(axes or picture.axes)
 
@@ -113,6 +115,8 @@ def _checked_target(name: str, like: Picture, as_float: bool) -> tuple[Picture, 
 
 def _plain(data: np.ndarray, name: str) -> Picture:
     """An array with the axes that the format's own library would take it to have."""
+    if name == "Zarr":
+        return Picture(data, "ZYX".rjust(data.ndim, "I")[-data.ndim :])
     if name in ("NIfTI", "NPY"):
         return Picture(data, "XYZTC".ljust(data.ndim, "I")[: data.ndim])
     if data.ndim == 3 and data.shape[-1] in (3, 4):

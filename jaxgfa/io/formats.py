@@ -18,6 +18,7 @@ _FORMATS = {
     ".nii": "NIfTI",
     ".nii.gz": "NIfTI",
     ".npy": "NPY",
+    ".zarr": "Zarr",
 }
 SUFFIXES = tuple(_FORMATS)
 

@@ -11,6 +11,12 @@ from numpy.typing import ArrayLike
 SPACE = "ZYX"
 
 
+def default_axes(shape: tuple[int, ...]) -> str:
+    """The axes of a bare array: all space, or "" if it could be colour or a series."""
+    may_be_colour = len(shape) == 3 and {shape[0], shape[-1]} & {3, 4}
+    return "" if may_be_colour or len(shape) > 3 else SPACE[-len(shape) :]
+
+
 class Scaling(NamedTuple):
     """Physical values are `slope * stored + intercept`, where `stored` has type `dtype`."""
 

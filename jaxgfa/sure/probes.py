@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxgfa.grid.checks import check_count
 from jaxgfa.grid.compiling import EXACT
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import or_else, rise, safe_sqrt, total, window
+from jaxgfa.grid.neighbours import or_else, rise, safe_divide, safe_sqrt, total, window
 from jaxgfa.grid.smoothing import smooth
 from jaxgfa.sure.noise import NoiseModel
 
@@ -93,6 +93,12 @@ def _signs(key: Array, shape: tuple[int, ...]) -> Array:
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's constants
             state = (state ^ (state >> shift)) * np.uint32(factor)
     return 1 - 2 * (state >> 31).astype(jnp.int32)
+
+
+def nudge_for(probes: Probes, noise: NoiseModel) -> Array:
+    """A multiple of the probes that is small beside the noise, and large beside rounding."""
+    peak = jnp.abs(probes.right).max()
+    return jnp.where(peak > 0, safe_divide(0.2 * noise.sigma, peak), 1).astype(peak.dtype)
 
 
 def without_flats(planes: Array, grid: Grid) -> Array:

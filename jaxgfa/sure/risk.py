@@ -6,12 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxgfa.grid.checks import check_key, is_traced
 from jaxgfa.grid.compiling import compiled
 from jaxgfa.grid.layout import Data, Spacing, admit
+from jaxgfa.grid.neighbours import or_else
 from jaxgfa.sure.noise import NoiseModel, as_noise
 from jaxgfa.sure.probes import Probes, choose_probes, draw_probes
 
@@ -65,9 +66,12 @@ def sure_risk(
 
 
 def along_probes(
-    function: Callable[[Array], Array], planes: Array, tangents: Array
+    function: Callable[[Array], Array], planes: Array, tangents: Array, nudge: Array | None = None
 ) -> tuple[Array, Array]:
-    """A function's value, and its derivative along each tangent."""
+    """A function's value, and its derivative along each tangent; with a `nudge`, its secant."""
+    if nudge is not None:
+        values = lax.map(function, jnp.concatenate([planes[None], planes + nudge * tangents]))
+        return values[0], or_else(values[1:] - values[0], 0) / nudge
     if len(tangents) == 1:
         value, response = jax.jvp(function, (planes,), (tangents[0],))
         return value, response[None]

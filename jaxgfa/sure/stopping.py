@@ -20,7 +20,7 @@ from jaxgfa.grid.records import record
 from jaxgfa.grid.sampling import sample
 from jaxgfa.sure.estimation import noise_of
 from jaxgfa.sure.noise import NoiseModel, as_noise
-from jaxgfa.sure.probes import choose_probes, draw_probes
+from jaxgfa.sure.probes import choose_probes, draw_probes, nudge_for
 from jaxgfa.sure.risk import along_probes, warn_if_overstated
 
 MAX_STEPS = 500
@@ -56,7 +56,7 @@ class SureResult:
 
     def flat_range(self, tolerance: float = 0.05) -> tuple[Array, Array]:
         """The first and last time whose risk is within `tolerance` of the least: Solo advises
-        trying those too. The search looks only half as far again as the best time.
+        trying those too. It ends where the search did, at the latest.
         """
         least = self.risk[self.steps]
         near = self.risk <= least + tolerance * jnp.maximum(least, 0.1 * self.risk[0])
@@ -87,8 +87,8 @@ def diffuse_sure(
 ) -> SureResult:
     """Diffuse until the estimated error is least.
 
-    The stop is the first local minimum of SURE that holds for half as many steps again, which
-    makes it safe against wiggles. Under differentiation the stopping time is a constant.
+    The stop is the first local minimum of SURE that holds for half as many steps again, and for
+    longer where the risk rises by no more than chance. Under differentiation the stopping time is a constant.
 
     Args:
         image: The noisy signal, image or volume.
@@ -165,14 +165,20 @@ def _find_least(
     count: int | str,
 ) -> _Search:
     probes = draw_probes(noisy, noise, grid, key, count)
+    wiggle = 16 * (probes.variance / probes.count) / probes.count
+    # The curvature stencil chatters, and its true derivative explodes while the image does not.
+    nudge = nudge_for(probes, noise) if process.stencil == "curvature" else None
 
     def unfinished(state: _Search) -> Array:
-        return (state.steps < pace.count) & (state.steps < state.best + 4 + state.best // 2)
+        # With few values the risk wiggles, so a rise that chance explains is followed further.
+        is_level = state.risk[state.steps] - state.risk[state.best] < wiggle
+        patience = jnp.where(is_level, 30 + 2 * state.best, 4 + state.best // 2)
+        return state.steps < jnp.minimum(state.best + patience, pace.count)
 
     def advance(state: _Search) -> _Search:
         time, lengths = pace.at(state.steps, noisy.dtype)
         step = partial(process.step, time=time, lengths=lengths, grid=grid)
-        planes, tangents = along_probes(step, state.planes, state.tangents)
+        planes, tangents = along_probes(step, state.planes, state.tangents, nudge)
         risk, steps = probes.risk(noisy, planes, tangents), state.steps + 1
         is_best = (risk < state.risk[state.best]) & (probes.variance > 0)
         best = jnp.where(is_best, steps, state.best)

@@ -1,0 +1,22 @@
+from . import io
+from .auto import Denoiser, fit_denoiser
+from .diffusion.driver import scale_space
+from .diffusion.process import Diffusion
+from .diffusion.thresholds import CannyThreshold, ITKThreshold
+from .files.denoising import denoise_file
+from .gfa.filter import GFAFilter
+from .gfa.shipped import pretrained
+from .gfa.training import train_gfa, train_gfa_on_pairs
+from .greens.application import apply_kernels
+from .greens.kernels import diffusion_kernels
+from .scale.batches import map_batch
+from .scale.chunked import denoise, diffuse
+from .scale.tiles import map_tiles
+from .sure.estimation import estimate_noise
+from .sure.noise import NoiseModel
+from .sure.risk import sure_risk
+from .sure.stopping import SureResult, diffuse_sure
+
+__all__ = [
+    "CannyThreshold", "Denoiser", "Diffusion", "GFAFilter", "ITKThreshold", "NoiseModel", "SureResult", "apply_kernels", "denoise", "denoise_file", "diffuse", "diffuse_sure", "diffusion_kernels", "estimate_noise", "fit_denoiser", "io", "map_batch", "map_tiles", "pretrained", "scale_space", "sure_risk", "train_gfa", "train_gfa_on_pairs",
+]

@@ -1,0 +1,5 @@
+"""`python -m jaxgfa`."""
+
+from jaxgfa.cli import main
+
+main()

@@ -1,0 +1,99 @@
+"""Running many jobs: over hosts, in overlapping threads, with progress and a summary."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from jaxgfa.cli.console import complain, describe, say
+from jaxgfa.cli.jobs import Job, check_new, jobs_of
+from jaxgfa.cli.options import Files
+
+Work = Callable[[Job, Callable[[float], None]], Any]
+
+#: How long a process that is done waits for the slowest, in seconds.
+_PATIENCE = 7 * 24 * 3600
+
+
+def run_plan(files: Files, planner: Any) -> None:
+    """Filter the files as `planner` says."""
+    from jaxgfa.files.filtering import Handling, filter_file
+
+    handling = Handling(**files.handling())
+    run_jobs(jobs_of(files), files, lambda job, note: filter_file(*job, planner, handling, note))
+
+
+def run_jobs(
+    jobs: list[Job],
+    files: Files,
+    work: Work,
+    tell: Callable[[Job, Any], None] = lambda job, _: say(f"{job.source} -> {job.target}"),
+) -> None:
+    """Do each job, and `tell` its result. One that fails is named, and the others go on."""
+    import jax
+
+    is_many, start, stop = len(jobs) > 1, time.perf_counter(), threading.Event()
+    mine = _share(jobs, files)
+    due = [job for job in mine if not (files.skip_existing and job.target.exists())]
+    console = Console(stderr=True)
+    is_shown = console.is_terminal and sys.stderr.isatty()
+    bar = Progress(console=console, transient=True, disable=not is_shown, redirect_stdout=sys.stdout.isatty())
+    task, shares = bar.add_task("", total=len(due)), dict.fromkeys(due, 0.0)
+
+    def advance(job: Job, share: float) -> None:
+        if stop.is_set():
+            raise CancelledError
+        bar.advance(task, share - shares[job])
+        shares[job] = share
+
+    def do(job: Job) -> Any:
+        check_new(job.target, files.force)
+        return work(job, lambda share: advance(job, share))
+
+    failed = 0
+    # While one file is computed, another is read or written.
+    with bar, ThreadPoolExecutor(jax.local_device_count() + 1) as pool:
+        try:
+            for job, future in [(job, pool.submit(do, job)) for job in due]:
+                try:
+                    tell(job, future.result())
+                except Exception as error:
+                    message, failed = describe(error), failed + 1
+                    complain(message if str(job.source) in message else f"{job.source}: {message}")
+                advance(job, 1.0)
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+
+    if is_many or len(due) < len(mine):
+        counts = f"{len(due) - failed} done, {len(mine) - len(due)} skipped, {failed} failed"
+        complain(f"{counts} in {time.perf_counter() - start:.1f} s", "summary")
+    if files.distributed or files.coordinator:
+        jax.distributed.shutdown()
+    if failed:
+        raise typer.Exit(1)
+
+
+def _share(jobs: list[Job], files: Files) -> list[Job]:
+    """This process's jobs: all of them, or under `jax.distributed` every n-th."""
+    import jax
+
+    by_hand = (files.coordinator, files.num_processes, files.process_id)
+    if any(part is not None for part in by_hand):
+        if None in by_hand:
+            raise ValueError("--coordinator, --num-processes and --process-id go together")
+        jax.distributed.initialize(
+            *by_hand,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=files.coordinator,
+            shutdown_timeout_seconds=_PATIENCE,
+        )
+    elif files.distributed:
+        jax.distributed.initialize(shutdown_timeout_seconds=_PATIENCE)
+    return jobs[jax.process_index() :: jax.process_count()]

@@ -1,0 +1,1 @@
+"""Filtering files: their axes, alpha and size, for Python callers and the command line alike."""

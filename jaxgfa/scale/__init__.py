@@ -1,0 +1,1 @@
+"""Many devices, tiles, and chunked arrays."""
