@@ -66,14 +66,17 @@ def gradient(scene: Scene) -> Links:
 def curvature(scene: Scene) -> Links:
     """Whitaker and Xue's modified curvature equation, u_t = |∇u| div(c ∇u / |∇u|), as in ITK.
 
-    The outer |∇u| is taken upwind and belongs to the pixel, so the links are directed.
+    The outer |∇u| is taken upwind, from the neighbours whose values the pixel is moving toward.
+    It belongs to the pixel, so the links are directed.
     """
     norms = {axis: _midpoint_norm(scene, axis) for axis in scene.axes}
-    fields = {axis: scene.conductance(s2) * lax.rsqrt(s2 + 1e-10) for axis, s2 in norms.items()}
+    # ITK's least gradient is 1e-5 in the data's units. The bounds serve very large and small ones.
+    least = jnp.clip(1e-5 / scene.threshold, 1e-8, 1e-2) ** 2
+    fields = {axis: scene.conductance(s2) * lax.rsqrt(s2 + least) for axis, s2 in norms.items()}
     inner = symmetric(fields, axial_weights(scene.spacing), scene.shape)
-    direction = jnp.sign(channel_mean(inner.flow(scene.padded)))
-    slopes = [scene.slope(rise(scene.padded, scene.shape, o), o) for o, _ in inner]
-    upwind = safe_sqrt(squared_norm(*(jnp.maximum(direction * slope, 0) for slope in slopes)))
+    heading = _direction(inner.flow(scene.padded) / scene.threshold)
+    slopes = (scene.slope(rise(scene.padded, scene.shape, o), o) for o, _ in inner)
+    upwind = safe_sqrt(total(jnp.maximum(channel_mean(heading * s), 0) ** 2 for s in slopes))
     here = (0,) * scene.ndim
     wires = tuple(Wire(offset, index, here, 1.0) for index, (offset, _) in enumerate(inner))
     return Links(tuple(upwind * conductance for _, conductance in inner), wires, scene.shape)
@@ -129,6 +132,13 @@ def central_difference(
 def _by_own_difference(scene: Scene, weights: dict[Offset, float]) -> Links:
     fields = {o: scene.conductance(squared_norm(scene.link_slope(o))) for o in weights}
     return symmetric(fields, weights, scene.shape)
+
+
+def _direction(change: Array) -> Array:
+    """The sign of a change; with channels, the colour that it points to, at unit `squared_norm`."""
+    if len(change) == 1:
+        return jnp.sign(change)
+    return change * lax.rsqrt(squared_norm(change) + 1e-20)
 
 
 def _midpoint_norm(scene: Scene, axis: Offset) -> Array:
