@@ -1,15 +1,17 @@
 """Weickert's tensor diffusion, u_t = div(D ∇u), which smooths along edges and fibres.
 
 D lives on the cells between 2 x 2 (x 2) pixels. The links are the derivative of an energy that
-sums ∇uᵀ D ∇u over the cells, so they are symmetric, keep the mean, and are stable at the axial
-stencil's step. Some are negative: the result may leave the input's range slightly.
+sums ∇uᵀ D ∇u over the cells and never exceeds the axial stencil's, so they are symmetric, keep the
+mean, and are stable at its step. Some are negative: the result may overshoot slightly.
 """
 
 import itertools
 import math
+from collections.abc import Callable
+from functools import reduce
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgfa.diffusion.links import Links, symmetric
 from jaxgfa.diffusion.scene import Scene
@@ -23,7 +25,6 @@ from jaxgfa.grid.neighbours import (
     or_else,
     plus,
     rise,
-    safe_divide,
     safe_sqrt,
     total,
     view,
@@ -34,8 +35,17 @@ from jaxgfa.grid.smoothing import blur, gaussian_radii
 #: A field of symmetric matrices, by the entries on and above the diagonal.
 Tensor = dict[tuple[int, int], Array]
 
+#: A cell's difference along each of these axes in turn, averaged along the others.
+Mode = tuple[int, ...]
+
+#: A quadratic form, as the weight of each product of two modes.
+Energy = dict[tuple[Mode, Mode], Array]
+
 #: Coherence-enhancing diffusion conducts this much in every direction.
 LEAST_CONDUCTANCE = 0.001
+
+#: How much may leak across nearly upright stripes, so that the links turn smoothly with them.
+_MOST_LEAK = 0.001
 
 
 def edge_enhancing(scene: Scene) -> Links:
@@ -47,7 +57,7 @@ def edge_enhancing(scene: Scene) -> Links:
         return {(a, b): (a == b) - blocked * entry for (a, b), entry in structure.items()}
 
     structure = _structure_tensor(scene)
-    return _links(scene, stored(diffusion_tensor))
+    return _links(scene, diffusion_tensor)
 
 
 def coherence_enhancing(scene: Scene) -> Links:
@@ -69,7 +79,7 @@ def coherence_enhancing(scene: Scene) -> Links:
         return {(a, b): LEAST_CONDUCTANCE * (a == b) + flow * e for (a, b), e in along.items()}
 
     structure = _structure_tensor(scene)
-    return _links(scene, stored(diffusion_tensor))
+    return _links(scene, diffusion_tensor)
 
 
 def _corners(ndim: int) -> list[Offset]:
@@ -102,52 +112,77 @@ def _structure_tensor(scene: Scene) -> Tensor:
     return dict(zip(pairs, products, strict=True))
 
 
-def _links(scene: Scene, tensor: Tensor) -> Links:
-    """The links of the cell energy.
-
-    A cell's gradient is the mean of its parallel differences, which leaks nothing across upright
-    or diagonal stripes but cannot see a checkerboard. So as far as D has no oblique part, each
-    difference is counted on its own instead; with D = I that gives the axial stencil.
-    """
-    ndim, h = scene.ndim, scene.spacing
+def _links(scene: Scene, diffusion_tensor: Callable[[], Tensor]) -> Links:
+    """The links of the cell energy. With D = I they are the axial stencil's."""
+    ndim, corners = scene.ndim, _corners(scene.ndim)
     cells = scene.between((1,) * ndim)
-    oblique = list(itertools.combinations(range(ndim), 2))
 
-    def blend() -> Array:
-        lacking = total(~_present(scene, cells, corner) for corner in _corners(ndim))
-        share = total(
-            safe_divide(tensor[a, b] ** 2, tensor[a, a] * tensor[b, b] + 1e-3) for a, b in oblique
-        )
-        return jnp.where(lacking, -1, jnp.minimum(share, 1))
+    def masked() -> Tensor:
+        """A cell that lacks a pixel conducts only along the axes."""
+        whole = reduce(jnp.logical_and, (_present(scene, cells, corner) for corner in corners))
+        return {
+            (a, b): entry if a == b else jnp.where(whole, entry, 0)
+            for (a, b), entry in diffusion_tensor().items()
+        }
 
-    marked = stored(blend)
-    whole, by_mean = marked >= 0, jnp.maximum(marked, 0)
-
-    def in_cell(offset: Offset, place: Offset) -> Array:
-        """The conductance of the link toward `offset` that lies at `place` in each cell."""
-        sign = [step or 2 * side - 1 for step, side in zip(offset, place, strict=True)]
-        terms = []
-        for (a, b), entry in tensor.items():
-            weight = (1 if offset[a] else -1) * sign[a] * sign[b] / (4 ** (ndim - 1) * h[a] * h[b])
-            if a == b:
-                terms.append(weight * by_mean * entry)
-                if offset[a] and sum(map(abs, offset)) == 1:
-                    terms.append((1 - by_mean) * entry / (2 ** (ndim - 1) * h[a] ** 2))
-            elif bool(offset[a]) == bool(offset[b]):
-                terms.append(2 * weight * lax.select(whole, entry, jnp.zeros_like(entry)))
-        return total(terms)
+    tensor = stored(masked)
+    energy = _energy(tensor, scene.spacing, 0) | stored(
+        lambda: {
+            modes: weight
+            for depth in range(1, ndim)
+            for modes, weight in _energy(tensor, scene.spacing, depth).items()
+        }
+    )
 
     def field(offset: Offset) -> Array:
-        places = [c for c in _corners(ndim) if not any(map(math.prod, zip(c, offset, strict=True)))]
-        shape = scene.between(offset)
-        cell = [[0 if o else 1 - p for o, p in zip(offset, c, strict=True)] for c in places]
-        return total(
-            view(in_cell(offset, place), shape, tuple(at))
-            for place, at in zip(places, cell, strict=True)
-        )
+        """Each link toward `offset`: minus the weight of its ends' product, in all its cells."""
+        terms = []
+        for start in corners:
+            if (end := plus(start, offset)) not in corners:
+                continue
+            cell = tuple(1 - max(pair) for pair in zip(start, end, strict=True))
+            for (f, g), weight in energy.items():
+                if sign := _sign(f, start) * _sign(g, end) + _sign(g, start) * _sign(f, end):
+                    terms.append(-2 * sign / 4**ndim * view(weight, scene.between(offset), cell))
+        return total(terms)
 
     offsets = [offset for offset in window(1, ndim) if is_forward(offset)]
     return symmetric({o: field(o) for o in offsets}, dict.fromkeys(offsets, 1.0), scene.shape)
+
+
+def _energy(tensor: Tensor, spacing: tuple[float, ...], depth: int) -> Energy:
+    """A cell's energy in the modes of `depth` + 1 axes.
+
+    Depth 0 is ∇uᵀ D ∇u, which leaks nothing across stripes of any direction but cannot see a
+    checkerboard. So the differences along some axes diffuse too, by as much of D as is
+    perpendicular to those axes, which leaks nothing either.
+    """
+    energy: Energy = {}
+    for axes in itertools.combinations(range(len(spacing)), depth):
+        for (a, b), entry in reduce(_perpendicular, axes, tensor).items():
+            modes = tuple(sorted((*axes, a))), tuple(sorted((*axes, b)))
+            weight = (1 if a == b else 2) / (spacing[a] * spacing[b]) * entry
+            energy[modes] = energy[modes] + weight if modes in energy else weight
+    return energy
+
+
+def _sign(mode: Mode, corner: Offset) -> int:
+    """The sign with which a corner enters a mode."""
+    return math.prod(2 * corner[axis] - 1 for axis in mode)
+
+
+def _perpendicular(tensor: Tensor, axis: int) -> Tensor:
+    """The most of a tensor that conducts nothing along an axis: its Schur complement."""
+    full, inverse = _full(tensor), 1 / (tensor[axis, axis] + _MOST_LEAK)
+    return {
+        (a, b): entry - full[a, axis] * full[b, axis] * inverse
+        for (a, b), entry in tensor.items()
+        if axis not in (a, b)
+    }
+
+
+def _full(tensor: Tensor) -> Tensor:
+    return tensor | {(b, a): entry for (a, b), entry in tensor.items()}
 
 
 def _trace(tensor: Tensor) -> Array:
@@ -159,6 +194,5 @@ def _scaled(tensor: Tensor, factor: Array) -> Tensor:
 
 
 def _square(tensor: Tensor) -> Tensor:
-    full = tensor | {(b, a): entry for (a, b), entry in tensor.items()}
-    axes = sorted({a for a, _ in tensor})
+    full, axes = _full(tensor), sorted({a for a, _ in tensor})
     return {(a, b): total(full[a, k] * full[k, b] for k in axes) for a, b in tensor}
