@@ -6,12 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxgfa.diffusion.driver import run_first
 from jaxgfa.diffusion.process import Diffusion
-from jaxgfa.gfa.running import filter_data
+from jaxgfa.gfa.denoising import slicing_axis
 from jaxgfa.gfa.shipped import pretrained
 from jaxgfa.grid.checks import check_choice, check_number, is_traced
 from jaxgfa.grid.compiling import compiled
@@ -27,11 +28,11 @@ from jaxgfa.sure.stopping import MAX_STEPS, default_process, search, search_pace
 
 METHODS = ("auto", "gfa", "diffusion")
 
-#: Images with a shorter side than this are left to diffusion.
+#: Images and slices with a shorter side than this are left to diffusion.
 _SMALLEST_SIDE = 16
 
 #: The sample on which the filter and diffusion are compared.
-_TRIAL = {1: (192, 64), 2: (192, 64)}
+_TRIAL = {1: (192, 64), 2: (192, 64), 3: (48, 24)}
 
 #: Diffusion gets this many steps in that comparison, which bounds its time.
 _TRIAL_STEPS = 60
@@ -124,7 +125,7 @@ def denoise(
     Args:
         image: Real values in any units. NaN marks missing data.
         noise: A standard deviation or a `NoiseModel`. By default it is measured on the image.
-        method: "gfa" is the learned filter, for images; "diffusion" is stopped by SURE; "auto"
+        method: "gfa" is the learned filter, for images and volumes; "diffusion" is stopped by SURE; "auto"
             takes the one with the less estimated error.
         strength: Above 1 removes more than the noise level calls for, and below 1 less.
         hot_pixels: Also remove lone bright and dark pixels. Otherwise those count as signal.
@@ -160,15 +161,16 @@ def fit_denoiser(
 def fit(data: Data, noise: Any, method: str, strength: Any, hot_pixels: bool) -> Denoiser:
     """`fit_denoiser` for a checked image."""
     strength = check_options(method, strength)
-    if method == "gfa" and data.grid.ndim != 2:
-        raise ValueError("method='gfa' is for images; use 'auto' for a signal or a volume")
+    if method == "gfa" and data.grid.ndim == 1:
+        raise ValueError("method='gfa' is for images and volumes; use 'auto' for a signal")
     given = None if noise is None else as_noise(noise, data)
     part = sample(data)
     if hot_pixels:
         part = without_impulses(part, given or rough_noise_of(part))
     model = given or noise_of(part)
 
-    is_picture = data.grid.ndim == 2 and min(data.shape) >= _SMALLEST_SIDE
+    plane = np.delete(data.shape, slicing_axis(data.grid)) if data.grid.ndim == 3 else data.shape
+    is_picture = len(plane) == 2 and min(plane) >= _SMALLEST_SIDE
     tried = method == "gfa" or (method == "auto" and is_picture)
     trial, fixed = lax.stop_gradient((sample(part, _TRIAL) if tried else part, model))
     trial, times, risk, steps = _try_diffusion(trial, fixed, tried)
@@ -213,7 +215,7 @@ def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple
     probes = draw_probes(planes, noise, trial.grid, jax.random.key(0), 1)
 
     def filtered(planes: Array) -> Array:
-        return filter_data(Data(planes, None, trial.grid), gfa.network, gfa.params, noise)
+        return gfa.apply(Data(planes, None, trial.grid), noise)
 
     # A secant compiles in half the time of a derivative.
     nudge = nudge_for(probes, noise)
@@ -223,13 +225,10 @@ def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple
 
 
 def _by_gfa(data: Data, denoiser: Denoiser) -> Array:
-    gfa = pretrained("denoise")
-    return _filter(data, gfa, denoiser.noise, denoiser.strength)
+    return pretrained("denoise").apply(data, _scaled(denoiser.noise, denoiser.strength))
 
 
-@compiled()
-def _filter(data: Data, gfa: Any, noise: NoiseModel, strength: Any) -> Array:
-    return filter_data(data, gfa.network, gfa.params, noise.scaled(strength))
+_scaled = jax.jit(NoiseModel.scaled)
 
 
 @compiled()

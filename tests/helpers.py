@@ -1,6 +1,10 @@
 """Small tools that many tests use."""
 
+from contextlib import contextmanager
+
+import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 
 def psnr(result, truth):
@@ -23,3 +27,33 @@ def close(actual, expected, tolerance=1e-6):
     """Compare in NumPy, where NaN must match NaN."""
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), rtol=0, atol=tolerance)
+
+
+def directional_check(loss, *arguments, step=1e-6, tolerance=1e-4):
+    """Hold `jax.grad` against central differences in float64, along a random direction for each."""
+    rng = np.random.default_rng(0)
+    with jax.enable_x64():
+        arguments = jax.tree.map(np.float64, arguments)
+        value_and_grads = jax.jit(jax.value_and_grad(loss, range(len(arguments))))
+        for index, gradient in enumerate(value_and_grads(*arguments)[1]):
+            flat, rebuild = ravel_pytree(arguments[index])
+            direction = rng.standard_normal(flat.shape)
+            moved = [rebuild(flat + sign * step * direction) for sign in (1, -1)]
+            ahead, behind = (value_and_grads(*arguments[:index], x, *arguments[index + 1 :])[0] for x in moved)
+            expected = (ahead - behind) / (2 * step)
+            assert expected != 0
+            np.testing.assert_allclose(ravel_pytree(gradient)[0] @ direction, expected, rtol=tolerance)
+
+
+@contextmanager
+def counting_compilations():
+    """A list that gains an entry whenever JAX compiles."""
+    events = []
+
+    def listen(name, *_, **__):
+        if name.endswith("backend_compile_duration"):
+            events.append(name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)

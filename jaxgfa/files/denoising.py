@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxgfa.auto import Denoiser, fit_denoiser
 from jaxgfa.files.filtering import Handling, Plan, filter_file
+from jaxgfa.gfa.denoising import slicing_axis
 from jaxgfa.grid.sampling import SAMPLE, sample
 from jaxgfa.scale.boxes import Source, extended
 from jaxgfa.scale.sweeps import denoiser_sweeps
@@ -19,6 +20,9 @@ from jaxgfa.sure.noise import NoiseModel
 
 #: A channel's fit sees at most this many of its frames.
 _FRAMES = 4
+
+#: A tile of a volume for the learned filter, which looks far within a slice only.
+_SLICES, _SIDE = 60, 512
 
 _fitting = threading.Lock()  # so that two files never compile the same fit at once
 
@@ -68,6 +72,8 @@ def _plan(noise: Any, options: dict[str, Any], frames: Sequence[Source], handlin
             part.image, _moved(noise, -offset), channel_axis=0, spacing=part.grid.spacing, **options
         )
     tile = handling.tile_for(first, learned=bool(fitted.uses_gfa))
+    if fitted.uses_gfa and first.grid.ndim == 3 and handling.tile is None:
+        tile = tuple(_SLICES if axis == slicing_axis(first.grid) else _SIDE for axis in range(3))
     grid = dataclasses.replace(fitted.grid, channel_axis=first.grid.channel_axis)
     finding = dataclasses.replace(fitted, noise=_moved(fitted.noise, offset), grid=grid)
     return Plan(denoiser_sweeps(fitted, first, tile), tile, finding)

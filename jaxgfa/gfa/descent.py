@@ -1,7 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -23,12 +24,11 @@ def descend(
     updates: int,
     rate: float,
     method: Callable[[optax.Schedule], optax.GradientTransformation],
-    title: str | None,
+    title: str,
 ) -> Any:
     """The weights after minimising `loss(params, batch)`.
 
-    The rate warms up, holds, and falls to zero. With a `title`, a terminal or a notebook shows a
-    progress bar.
+    The rate warms up, holds, and falls to zero. A progress bar shows under `title`.
     """
     warm, hold = max(updates // 40, 1), updates // 4
     schedule = optax.join_schedules(
@@ -42,13 +42,18 @@ def descend(
         change, state = optimiser.update(jax.grad(loss)(params, batch), state, params)
         return optax.apply_updates(params, change), state
 
-    console = Console(stderr=True)
-    hidden = title is None or not (console.is_terminal or console.is_jupyter)
     state = optimiser.init(params)
-    for _ in track(range(updates), title or "", console=console, transient=True, disable=hidden):
+    for _ in _with_progress(range(updates), title):
         batch = _shared_out(next_batch())
         params, state = update(jax.block_until_ready(params), state, batch)
     return jax.device_put(jax.device_get(params))
+
+
+def _with_progress(rounds: range, title: str) -> Iterable[int]:
+    """A bar on a terminal, and in a notebook that has the widgets to draw one."""
+    console = Console(stderr=True)
+    can_draw = find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+    return track(rounds, title, console=console, transient=True) if can_draw else rounds
 
 
 def _shared_out(batch: Any) -> Any:

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxgfa.gfa import modelfile
+from jaxgfa.gfa.denoising import denoise_data
 from jaxgfa.gfa.network import Network
 from jaxgfa.gfa.running import filter_data, full_radius, kernels_at
 from jaxgfa.greens.kernels import check_radius
@@ -70,7 +71,12 @@ class GFAFilter:
         estimated. `spacing` defaults to the filter's own. See `diffuse` for the other keywords.
         """
         data = self.admit(image, channel_axis, spacing, mask)
-        return filter_data(data, self.network, self.params, self._scale(data, noise))
+        return self.apply(data, self._scale(data, noise))
+
+    def apply(self, data: Data, scale: Any) -> Array:
+        """Filter a checked image, at a threshold or for the denoiser a `NoiseModel`."""
+        run = denoise_data if self.threshold is None else filter_data
+        return run(data, self.network, self.params, scale)
 
     def kernels(
         self,

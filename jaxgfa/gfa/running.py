@@ -1,6 +1,5 @@
 """The one way to apply a network, and to read its kernels."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -9,12 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgfa.gfa.network import Network, Setting
-from jaxgfa.gfa.shrinkage import Shrinkage
 from jaxgfa.grid.compiling import compiled
 from jaxgfa.grid.layout import Data, Grid
 from jaxgfa.grid.neighbours import grown, or_else
 from jaxgfa.grid.tiling import in_tiles, tile_shape
-from jaxgfa.sure.noise import NoiseModel
 
 
 @compiled("network")
@@ -25,12 +22,6 @@ def filter_data(data: Data, network: Network, params: Any, scale: Any) -> Array:
 
 def filter_planes(planes: Array, network: Network, params: Any, scale: Any, grid: Grid) -> Array:
     """Filter planes, in tiles that bound the memory and fit a CPU's cache."""
-    if isinstance(network, Shrinkage) and len(planes) not in (1, 3):
-        # Only three channels are taken for colour. Others need have nothing in common.
-        def alone(channel: tuple[Array, NoiseModel]) -> Array:
-            return filter_planes(channel[0][None], network, params, channel[1], grid)[0]
-
-        return lax.map(alone, (planes, _by_channel(scale, len(planes))))
 
     def on_tile(padded: Array) -> Array:
         return network.apply({"params": params}, padded, Setting(grid, scale))
@@ -65,19 +56,12 @@ def kernels_at(
         within = pixel % period
         size = (len(padded), *grown((period,) * grid.ndim, reach))
         around = lax.dynamic_slice(padded, jnp.insert(pixel - within + period, 0, 0), size)
-        value = lambda around: network.apply({"params": params}, around, setting)[0, *within]  # noqa: E731
+
+        def value(around: Array) -> Array:
+            return network.apply({"params": params}, around, setting)[0, *within]
+
         weights = jnp.pad(or_else(jax.grad(value)(around)[0], 0), radius)
         weights = lax.dynamic_slice(weights, within + reach, (2 * radius + 1,) * grid.ndim)
         return weights / weights.sum()
 
     return lax.map(kernel, pixels, batch_size=min(len(pixels), 16))
-
-
-def _by_channel(noise: NoiseModel, count: int) -> NoiseModel:
-    """The noise of each channel alone, stacked."""
-    shares = jnp.ones(count) if noise.channels is None else jnp.diag(noise.channels)
-    gain, level = (jnp.broadcast_to(part, count) for part in (noise.gain, noise.level))
-    grey = dataclasses.replace(noise, colour_kernel=None, channels=None)
-    return jax.vmap(lambda s, g, b: dataclasses.replace(grey, sigma=s, gain=g, level=b))(
-        noise.sigma * jnp.sqrt(shares), gain, level
-    )

@@ -70,8 +70,14 @@ def as_real(name: str, values: Any) -> Array | np.ndarray:
     if values.dtype == dtype:
         return values
     with np.errstate(over="ignore"):  # what overflows is refused as infinite
-        converted = values.astype(dtype)
-    if values.dtype.itemsize >= 4 and not is_traced(values):
+        return values.astype(dtype)
+
+
+def as_image(name: str, values: Any) -> Array | np.ndarray:
+    """As `as_real`, but refuse data whose detail the conversion would lose."""
+    values = values if hasattr(values, "dtype") or is_traced(values) else np.asarray(values)
+    converted = as_real(name, values)
+    if not is_traced(converted) and values.dtype.itemsize >= 4 and values.dtype != converted.dtype:
         _check_detail_survives(name, values, converted)
     return converted
 
@@ -101,7 +107,8 @@ def _check_detail_survives(name: str, exact: Any, rounded: Any) -> None:
     with jax.ensure_compile_time_eval():
         exact, rounded = (np.asarray(part[sample], np.float64) for part in (exact, rounded))
     exact, rounded = exact[np.isfinite(rounded)], rounded[np.isfinite(rounded)]
-    if exact.size and np.ptp(exact) > 0 and np.std(exact - rounded) > 0.01 * np.std(exact):
+    has_detail = exact.size and np.ptp(exact) > 1e-14 * np.abs(exact).max()
+    if has_detail and np.std(exact - rounded) > 0.01 * np.std(exact):
         raise ValueError(
             f"float32 cannot hold the detail of {name}, which varies by {np.std(exact):.3g} around "
             f"{np.mean(exact):.6g}; subtract that offset first, or pass float64 with jax_enable_x64"

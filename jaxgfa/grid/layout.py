@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxgfa.grid.checks import as_real, check_finite, check_length, is_traced
+from jaxgfa.grid.checks import as_image, check_finite, check_length, is_traced
 from jaxgfa.grid.records import record, static
 from jaxgfa.grid.shards import Split, split_of, with_halo
 
@@ -62,7 +62,7 @@ class Grid:
         function: Callable[[Array, "Grid"], Array],
         planes: Array,
         margin: Sequence[int],
-        period: int = 1,
+        period: int | Sequence[int] = 1,
     ) -> Array:
         """Apply a function that looks past its planes only through `pad`, by at most `margin`.
 
@@ -73,8 +73,8 @@ class Grid:
             return function(planes, self)
         mesh, spec = self.split.mesh, jax.sharding.PartitionSpec(None, *self.split.names)
         shard = jax.sharding.NamedSharding(mesh, spec).shard_shape(planes.shape)
-        cuts = zip(shard[1:], margin, self.split.names, strict=True)
-        if any(name and (side < reach or side % period) for side, reach, name in cuts):
+        cuts = zip(shard[1:], margin, np.broadcast_to(period, self.ndim), self.split.names, strict=True)
+        if any(name and (side < reach or side % step) for side, reach, step, name in cuts):
             return function(planes, self)
         local = dataclasses.replace(self, is_shard=True)
         options = {"mesh": mesh, "in_specs": spec, "out_specs": spec, "check_vma": False}
@@ -145,7 +145,7 @@ def admit(
     """Check an image and its grid keywords."""
     if isinstance(image, np.ma.MaskedArray):
         image = np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
-    image = as_real(name, image)
+    image = as_image(name, image)
     grid = grid_of(image.shape, channel_axis, spacing, name=name)
     if mask is not None:
         mask = _checked_mask(mask, image.shape, grid)

@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxgfa.gfa.filter import GFAFilter
-from jaxgfa.grid.checks import as_real, check_finite, is_traced
+from jaxgfa.grid.checks import as_image, check_finite, is_traced
 from jaxgfa.grid.compiling import compiled
 
 #: How many values each device takes at a time: on a CPU, what its cache holds.
@@ -49,7 +49,7 @@ def map_batch(fn: Callable[[Array], Any], batch: Any) -> Any:
     function = jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
     def launch(start: int) -> Any:
-        part = as_real("batch", np.asarray(batch[start : start + size]))
+        part = as_image("batch", np.asarray(batch[start : start + size]))
         check_finite("batch", part, None)
         if len(part) < size:
             part = np.resize(part, (size, *part.shape[1:]))

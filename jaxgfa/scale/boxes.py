@@ -28,22 +28,22 @@ class Tile(NamedTuple):
         return tuple(slice(core.start - at.start, core.stop - at.start) for at, core in pairs)
 
 
-def cover(shape: Shape, window: Shape, halo: Sequence[int], period: int = 1) -> list[Tile]:
+def cover(shape: Shape, window: Sequence[int], halo: Sequence[int], spare: Sequence[int]) -> list[Tile]:
     """Windows of one shape whose cores cover an array.
 
     At the border a window is moved inward, so the filter meets the true border there. It overhangs
-    only an array that is smaller, or by less than the period.
+    only an array that is smaller, or by `spare` at the far end.
     """
 
-    def along(length: int, side: int, margin: int) -> Iterator[tuple[slice, slice]]:
-        done, last = 0, max(length + -length % period - side, 0)
+    def along(length: int, side: int, margin: int, spare: int) -> Iterator[tuple[slice, slice]]:
+        done, last = 0, max(length + spare - side, 0)
         while done < length:
             start = min(max(done - margin, 0), last)
             stop = length if start == last else start + side - margin
             yield slice(start, start + side), slice(done, stop)
             done = stop
 
-    lines = [list(along(*axis)) for axis in zip(shape, window, halo, strict=True)]
+    lines = [list(along(*axis)) for axis in zip(shape, window, halo, spare, strict=True)]
     return [Tile(*zip(*pairs, strict=True)) for pairs in itertools.product(*lines)]
 
 
@@ -79,7 +79,7 @@ class Source:
         ndim, shape = self.grid.ndim, self.shape
         corner = self.read((slice(0, 1),) * ndim).planes()
         occupied = [np.zeros((2, n), bool) for n in shape]
-        for tile in cover(shape, tile_shape(shape, 2**23), (0,) * ndim):
+        for tile in cover(shape, tile_shape(shape, 2**23), (0,) * ndim, (0,) * ndim):
             found = occupancy(self.read(tile.core).planes(), corner)
             for rows, part, side in zip(occupied, found, tile.core, strict=True):
                 rows[:, side] |= part

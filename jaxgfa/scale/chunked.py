@@ -59,7 +59,8 @@ def _overlapped(dask: Any, source: Source, chunk: Shape, sweeps: Sequence[Sweep]
     if masks and masks[0].ndim < image.ndim:
         masks = [dask.broadcast_to(dask.expand_dims(masks[0], grid.channel_axis), image.shape)]
     for sweep in sweeps:
-        sizes = [_chunks(*axis, sweep.period) for axis in zip(source.shape, chunk, sweep.halo, strict=True)]
+        period = np.broadcast_to(sweep.period, grid.ndim).tolist()
+        sizes = [_chunks(*a) for a in zip(source.shape, chunk, sweep.halo, period, strict=True)]
         halo = [int(h) * (len(s) > 1) for h, s in zip(sweep.halo, sizes, strict=True)]
         window = tuple(min(max(s) + 2 * h, sum(s)) for s, h in zip(sizes, halo, strict=True))
         chunks = dict.fromkeys(range(image.ndim), -1) | dict(zip(axes, sizes, strict=True))

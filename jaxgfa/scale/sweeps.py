@@ -10,15 +10,15 @@ from jaxgfa.auto import Denoiser, without_impulses
 from jaxgfa.diffusion.driver import diffuse_data
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import SCHEMES, Diffusion, check_process
+from jaxgfa.gfa.denoising import reach_and_period
 from jaxgfa.gfa.filter import GFAFilter
-from jaxgfa.gfa.running import filter_data
 from jaxgfa.gfa.shipped import pretrained
 from jaxgfa.grid.layout import Data, Grid
 from jaxgfa.grid.neighbours import Shape
 from jaxgfa.scale.boxes import Source
 from jaxgfa.sure import impulses
 from jaxgfa.sure.estimation import noise_of
-from jaxgfa.sure.noise import as_noise
+from jaxgfa.sure.noise import NoiseModel, as_noise
 from jaxgfa.sure.stopping import search_pace
 
 
@@ -27,14 +27,16 @@ class Sweep(NamedTuple):
 
     run: partial[Array]
     halo: Shape
-    period: int = 1
+    period: Shape | int = 1
 
 
 def filter_sweeps(gfa: GFAFilter, source: Source) -> list[Sweep]:
     """A learned filter. Its checks, and the denoiser's noise estimate, see the whole source."""
     part, grid = source.sample(), source.grid
     gfa.admit(part.image, 0, None if set(grid.spacing) == {1} else grid.spacing, None)
-    return [_network_sweep(gfa, noise_of(part) if gfa.threshold is None else gfa.threshold)]
+    if gfa.threshold is None:
+        return [_denoising(gfa, noise_of(part), gfa.grid)]
+    return [Sweep(partial(_filtered, gfa, gfa.threshold, gfa.grid), gfa.network.reach(gfa.grid))]
 
 
 def denoiser_sweeps(denoiser: Denoiser, source: Source, tile: Shape) -> list[Sweep]:
@@ -47,7 +49,7 @@ def denoiser_sweeps(denoiser: Denoiser, source: Source, tile: Shape) -> list[Swe
         halo = (impulses.ROUNDS * impulses.REACH[grid.ndim],) * grid.ndim
         sweeps.append(Sweep(partial(_cleaned, noise), halo))
     if denoiser.uses_gfa:
-        return [*sweeps, _network_sweep(pretrained("denoise"), noise.scaled(denoiser.strength))]
+        return [*sweeps, _denoising(pretrained("denoise"), noise.scaled(denoiser.strength), grid)]
     process, steps = denoiser.process, int(denoiser.applied_steps)
     pace = search_pace(process, grid, None, steps)
     return sweeps + _paced(process, pace, grid, source.shape, tile)
@@ -88,12 +90,12 @@ def _paced(process: Diffusion, pace: Pace, grid: Grid, shape: Shape, tile: Shape
     ]
 
 
-def _network_sweep(gfa: GFAFilter, scale: Any) -> Sweep:
-    return Sweep(partial(_filtered, gfa, scale), gfa.network.reach(gfa.grid), gfa.network.period)
+def _denoising(gfa: GFAFilter, noise: NoiseModel, grid: Grid) -> Sweep:
+    return Sweep(partial(_filtered, gfa, noise, grid), *reach_and_period(gfa.network, grid))
 
 
-def _filtered(gfa: GFAFilter, scale: Any, data: Data) -> Array:
-    return filter_data(data.spaced(gfa.grid.spacing), gfa.network, gfa.params, scale)
+def _filtered(gfa: GFAFilter, scale: Any, grid: Grid, data: Data) -> Array:
+    return gfa.apply(data.spaced(grid.spacing), scale)
 
 
 def _diffused(process: Diffusion, pace: Pace, grid: Grid, data: Data) -> Array:

@@ -129,12 +129,10 @@ def working_array(path: Path, shape: Shape, dtype: Any, durable: bool = False) -
 
 
 def _tiles(shape: Shape, tile: Shape, sweep: Sweep, fixed: bool) -> list[Tile]:
-    period = sweep.period
-    halo = [int(margin + -margin % period) for margin in sweep.halo]
-    window = [side + -side % period + 2 * margin for side, margin in zip(tile, halo, strict=True)]
-    if not fixed:
-        window = [min(side, n + -n % period) for side, n in zip(window, shape, strict=True)]
-    return cover(shape, tuple(window), halo, period)
+    period = np.broadcast_to(sweep.period, len(shape))
+    halo, side, whole = (np.add(n, np.negative(n) % period) for n in (sweep.halo, tile, shape))
+    window = side + 2 * halo if fixed else np.minimum(side + 2 * halo, whole)
+    return cover(shape, window.tolist(), halo.tolist(), (whole - shape).tolist())
 
 
 def _sweep(sweep: Sweep, source: Source, target: Any, tiles: Sequence[Tile]) -> Iterator[None]:

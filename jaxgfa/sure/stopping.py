@@ -26,7 +26,7 @@ from jaxgfa.sure.risk import along_probes, warn_if_overstated
 MAX_STEPS = 500
 
 #: The default process by the number of axes: threshold in noise levels a pixel, and presmoothing.
-_DEFAULTS = {1: (0.3, 0.8), 2: (0.3, 0.55), 3: (0.3, 0.55)}
+_DEFAULTS = {1: (0.2, 0.8), 2: (0.3, 0.55), 3: (0.35, 0.85)}
 
 
 @record

@@ -1,0 +1,87 @@
+import dataclasses
+
+import h5py
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxgfa import CannyThreshold, Diffusion, diffuse, fit_denoiser, map_tiles, pretrained
+from jaxgfa.grid.layout import admit
+from jaxgfa.grid.sampling import sample
+from jaxgfa.scale import tiles
+from jaxgfa.scale.boxes import Source, cover
+from tests.helpers import blocks, close, counting_compilations
+
+EDGES = Diffusion("lorentzian", 0.05)
+IMAGE = blocks(101, 87)
+
+
+@given(st.integers(1, 200), st.integers(1, 40), st.integers(0, 9))
+def test_cores_cover_an_axis_once_and_keep_their_halo(length, core, halo):
+    plan = cover((length,), (core + 2 * halo,), (halo,), (0,))
+    assert [i for tile in plan for i in range(length)[tile.core[0]]] == list(range(length))
+    for (window,), (kept,) in plan:
+        assert window.start <= max(kept.start - halo, 0)
+        assert window.stop >= min(kept.stop + halo, length)
+
+
+def test_a_plain_function_compiles_once_and_meets_the_true_border():
+    def blur(x):
+        x = jnp.pad(x, 1, mode="reflect")
+        return (x[:-2, :-2] + x[2:, 2:]) / 2
+
+    with counting_compilations() as compilations:
+        result = map_tiles(blur, IMAGE, tile=30, halo=1)
+    assert len(compilations) == 1
+    close(result, blur(IMAGE))
+
+
+@pytest.mark.parametrize("options", [{"stencil": "sobel", "presmooth": 0.5}, {"scheme": "fed"}])
+def test_a_long_diffusion_goes_in_sweeps_through_files(options, monkeypatch, tmp_path):
+    monkeypatch.setattr(tiles, "IN_MEMORY", 0)
+    process, mask = dataclasses.replace(EDGES, **options), IMAGE < 0.75
+    out = zarr.create_array(tmp_path / "out.zarr", shape=IMAGE.shape, dtype="f", chunks=(32, 32))
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        source = file.create_dataset("image", data=IMAGE)
+        map_tiles(process, source, tile=(60, 40), time=5.0, mask=mask, out=out)
+    close(out[...], diffuse(IMAGE, process, 5.0, mask=mask), 1e-5)
+
+
+def test_a_filter_knows_its_halo_and_integers_are_rounded():
+    gfa, colour = pretrained("perona-malik", 12), np.stack([255 * IMAGE] * 3, axis=-1)
+    out = map_tiles(gfa, colour, tile=40, channel_axis=-1, out=np.empty(colour.shape, "uint8"))
+    close(out, gfa(colour, channel_axis=-1), 0.501)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((101, 87), {"hot_pixels": True}), ((101, 87), {"method": "diffusion"}), ((12, 110, 20), {"method": "gfa"})],
+)
+def test_a_fitted_denoiser_leaves_no_seams(shape, options):
+    image = blocks(*shape)
+    fitted = fit_denoiser(image, 0.03, **options)
+    close(map_tiles(fitted, image, tile=(4, 16, 16)[-len(shape) :]), fitted(image), 1e-5)
+
+
+def test_the_sample_is_the_same_from_boxes():
+    data = admit(np.pad(blocks(700, 300), [(40, 90), (0, 9)]))
+    close(Source(data.image, data.grid).sample().image, sample(data).image, 0)
+
+
+@pytest.mark.parametrize(
+    ("fn", "options", "message"),
+    [
+        (Diffusion("tukey", 1, scheme="aos"), {"time": 1}, "reaches everywhere"),
+        (Diffusion("tukey", CannyThreshold()), {"time": 1}, "whole image"),
+        (EDGES, {}, "time"),
+        (EDGES, {"time": 1, "out": IMAGE[::-1]}, "apart from the source"),
+        (abs, {}, "halo"),
+        (jnp.sum, {"halo": 0}, "keep a tile's shape"),
+    ],
+)
+def test_what_cannot_be_tiled_is_refused(fn, options, message):
+    with pytest.raises(ValueError, match=message):
+        map_tiles(fn, IMAGE, tile=32, **options)
