@@ -59,7 +59,7 @@ def diplib() -> None:
     if not (dip := optional("diplib")):
         return
     image = scene(512, 512)
-    process = Diffusion("exponential", 0.005, stencil="coherence-enhancing", presmooth=1, integration=3)
+    process = Diffusion("lorentzian", 0.003, stencil="coherence-enhancing", presmooth=1, integration=3)
     rivals = {
         "DIPlib": partial(dip.CoherenceEnhancingDiffusion, image, 1, 3, 10),
         "diffuse": partial(diffuse, image, process, 2.5),

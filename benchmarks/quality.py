@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import optional, psnr, race
-from jaxgfa import Diffusion, denoise, diffuse, diffuse_sure, io, pretrained, scale_space, train_gfa
+from jaxgfa import Diffusion, apply_kernels, diffusion_kernels, denoise, diffuse, diffuse_sure, io, pretrained, scale_space, train_gfa
 from jaxgfa.gfa.shipped import REFERENCE_PROCESSES
 
 TEXTURES = ("grass", "gravel", "brick", "sand", "waves", "sumac", "flowers", "mies")
@@ -74,6 +74,14 @@ def stopping(data: Path) -> None:
         print(f"SURE's stop at noise {sigma}/255 loses {np.mean(losses):.3f} dB", flush=True)
 
 
+def kernels(data: Path) -> None:
+    images = [noisy(x, 0.03) for x in load(data / "set12").values() if len(x) == 256]
+    for name, process in REFERENCE_PROCESSES.items():
+        applied = (apply_kernels(x, diffusion_kernels(x, process, 12.5, radius=10)) for x in images)
+        scores = [psnr(y, diffuse(x, process, 12.5)) for x, y in zip(images, applied, strict=True)]
+        print(f"{name}, kernels of radius 10: mean {np.mean(scores):.1f}, least {min(scores):.1f}")
+
+
 def fidelity(data: Path) -> None:
     for name, process in REFERENCE_PROCESSES.items():
         fed = partial(diffuse, process=dataclasses.replace(process, scheme="fed"), time=12.5)
@@ -99,4 +107,4 @@ def training(data: Path) -> None:
         race(f"{name}, trained on 8 images of 256² in {took:.0f} s: {score:.1f} dB", tests[-1].size, rivals)
 
 
-CASES = [denoising, no_harm, volumes, stopping, fidelity, training]
+CASES = [denoising, no_harm, volumes, stopping, kernels, fidelity, training]

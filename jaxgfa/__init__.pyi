@@ -18,5 +18,27 @@ from .sure.risk import sure_risk
 from .sure.stopping import SureResult, diffuse_sure
 
 __all__ = [
-    "CannyThreshold", "Denoiser", "Diffusion", "GFAFilter", "ITKThreshold", "NoiseModel", "SureResult", "apply_kernels", "denoise", "denoise_file", "diffuse", "diffuse_sure", "diffusion_kernels", "estimate_noise", "fit_denoiser", "io", "map_batch", "map_tiles", "pretrained", "scale_space", "sure_risk", "train_gfa", "train_gfa_on_pairs",
+    "CannyThreshold",
+    "Denoiser",
+    "Diffusion",
+    "GFAFilter",
+    "ITKThreshold",
+    "NoiseModel",
+    "SureResult",
+    "apply_kernels",
+    "denoise",
+    "denoise_file",
+    "diffuse",
+    "diffuse_sure",
+    "diffusion_kernels",
+    "estimate_noise",
+    "fit_denoiser",
+    "io",
+    "map_batch",
+    "map_tiles",
+    "pretrained",
+    "scale_space",
+    "sure_risk",
+    "train_gfa",
+    "train_gfa_on_pairs",
 ]

@@ -178,7 +178,9 @@ def fit(data: Data, noise: Any, method: str, strength: Any, hot_pixels: bool) ->
     if given is not None and not is_traced(risk):
         warn_if_overstated(risk[steps], model)
     found = (model, method == "gfa" or uses_gfa, steps, times, risk, gfa_risk, strength)
-    return Denoiser(*found, Grid(data.grid.spacing, data.grid.channel_axis), tried, bool(hot_pixels))
+    return Denoiser(
+        *found, Grid(data.grid.spacing, data.grid.channel_axis), tried, bool(hot_pixels)
+    )
 
 
 def check_options(method: str, strength: Any) -> Any:
@@ -199,7 +201,9 @@ def without_impulses(data: Data, noise: NoiseModel) -> Data:
 
 
 @compiled("is_brief")
-def _try_diffusion(trial: Data, noise: NoiseModel, is_brief: bool) -> tuple[Data, Array, Array, Array]:
+def _try_diffusion(
+    trial: Data, noise: NoiseModel, is_brief: bool
+) -> tuple[Data, Array, Array, Array]:
     trial = dataclasses.replace(trial, image=without_flats(trial.image, trial.grid))
     process = default_process(noise, trial.grid)
     pace = search_pace(process, trial.grid, None, _TRIAL_STEPS if is_brief else MAX_STEPS)

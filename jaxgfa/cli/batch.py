@@ -43,7 +43,9 @@ def run_jobs(
     due = [job for job in mine if not (files.skip_existing and job.target.exists())]
     console = Console(stderr=True)
     is_shown = console.is_terminal and sys.stderr.isatty()
-    bar = Progress(console=console, transient=True, disable=not is_shown, redirect_stdout=sys.stdout.isatty())
+    bar = Progress(
+        console=console, transient=True, disable=not is_shown, redirect_stdout=sys.stdout.isatty()
+    )
     task, shares = bar.add_task("", total=len(due)), dict.fromkeys(due, 0.0)
 
     def advance(job: Job, share: float) -> None:

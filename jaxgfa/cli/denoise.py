@@ -19,7 +19,8 @@ from jaxgfa.cli.options import Files, grouped, one_number
 def denoise(
     files: Files,
     noise: Annotated[
-        str | None, Option(help="A sigma in the file's units, or a saved .json. By default measured.")
+        str | None,
+        Option(help="A sigma in the file's units, or a saved .json. By default measured."),
     ] = None,
     method: Annotated[str, Option(help="auto, gfa or diffusion.")] = "auto",
     strength: Annotated[float, Option(help="Above 1 removes more, below 1 less.")] = 1.0,
@@ -50,7 +51,9 @@ def denoise(
         if report:
             draw_report(report, before, middle(job.target), fits[0], job.source.name)
         if save_noise and len(fits) > 1:
-            raise ValueError("--save-noise takes one model, but each channel has its own; use --json")
+            raise ValueError(
+                "--save-noise takes one model, but each channel has its own; use --json"
+            )
         if save_noise:
             fits[0].noise.save(save_noise)
         return fits

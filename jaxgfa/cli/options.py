@@ -29,7 +29,9 @@ class Files:
 
     inputs: Inputs
     output: Annotated[str, Option("--output", "-o", help="A file, or for many inputs a folder.")]
-    format: Annotated[str | None, Option(help="The suffix for a folder's outputs, such as tif.")] = None
+    format: Annotated[
+        str | None, Option(help="The suffix for a folder's outputs, such as tif.")
+    ] = None
     force: Force = False
     skip_existing: Annotated[
         bool, Option("--skip-existing", help="Leave finished outputs, to resume a run.")
@@ -38,7 +40,9 @@ class Files:
     axes: Axes = None
     spacing: SpacingText = None
     max_values: MaxValues = MAX_VALUES
-    tile: Annotated[int | None, Option(help="The side of a tile. By default as memory needs.")] = None
+    tile: Annotated[int | None, Option(help="The side of a tile. By default as memory needs.")] = (
+        None
+    )
     distributed: Annotated[
         bool, Option("--distributed", help="Share the files among a TPU pod's or Slurm's hosts.")
     ] = False
@@ -59,7 +63,8 @@ class Equation:
     """A diffusion and how long it runs."""
 
     threshold: Annotated[
-        str, Option(help="The gradient that counts as an edge, in the file's units; or canny, itk:C.")
+        str,
+        Option(help="The gradient that counts as an edge, in the file's units; or canny, itk:C."),
     ]
     time: Annotated[float, Option(help="Without edges, a blur of variance twice this.")]
     conductance: Annotated[
@@ -67,7 +72,9 @@ class Equation:
     ] = "lorentzian"
     stencil: Annotated[
         str,
-        Option(help="axial, sobel, diagonal, gradient, curvature, edge-enhancing or coherence-enhancing."),
+        Option(
+            help="axial, sobel, diagonal, gradient, curvature, edge-enhancing or coherence-enhancing."
+        ),
     ] = "axial"
     scheme: Annotated[str, Option(help="explicit, fed, crank-nicolson or aos.")] = "explicit"
     steps: Annotated[int | None, Option(help="By default, enough to be accurate.")] = None

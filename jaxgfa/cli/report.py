@@ -37,7 +37,9 @@ def middle_of(picture: Picture) -> np.ndarray:
     return np.moveaxis(values, kept.index("S"), -1) if "S" in sizes else values[..., None]
 
 
-def draw_report(path: Path, before: np.ndarray, after: np.ndarray, fitted: Denoiser, title: str) -> None:
+def draw_report(
+    path: Path, before: np.ndarray, after: np.ndarray, fitted: Denoiser, title: str
+) -> None:
     """Write the figure. `before` and `after` have one or two spatial axes, then the channels."""
     figure = Figure(figsize=(13, 8), layout="constrained")
     panels = figure.subplot_mosaic("AABBCC;DDDEEE", height_ratios=(3, 2))
@@ -63,7 +65,9 @@ def _show(panel: Axes, title: str, values: np.ndarray, low: float, high: float) 
     panel.set_axis_off()
 
 
-def _plot_noise(panel: Axes, before: np.ndarray, after: np.ndarray, noise: Any, limits: Any) -> None:
+def _plot_noise(
+    panel: Axes, before: np.ndarray, after: np.ndarray, noise: Any, limits: Any
+) -> None:
     edges, count = np.linspace(*limits, 13), before.shape[-1]
     model = np.sqrt(noise.variance(np.tile(edges, (count, 1))))
     colours = ("tab:red", "tab:green", "tab:blue") if count == 3 else ("tab:blue",)
@@ -73,7 +77,9 @@ def _plot_noise(panel: Axes, before: np.ndarray, after: np.ndarray, noise: Any, 
         points = [(level[part].mean(), removed[part].std()) for part in bins if part.sum() > 20]
         first = channel == 0
         panel.plot(edges, model[channel], color=colour, label="noise model" if first else None)
-        panel.plot(*np.reshape(points, (-1, 2)).T, "o", color=colour, label="removed" if first else None)
+        panel.plot(
+            *np.reshape(points, (-1, 2)).T, "o", color=colour, label="removed" if first else None
+        )
     panel.set(title="Noise against brightness", xlabel="brightness", ylabel="standard deviation")
     panel.set_ylim(0, 1.3 * model.max() or 1)
     panel.legend()

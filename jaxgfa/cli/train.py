@@ -8,7 +8,16 @@ from typer import Option
 import jaxgfa
 from jaxgfa.cli.console import say
 from jaxgfa.cli.jobs import check_new, expand
-from jaxgfa.cli.options import Axes, Equation, Force, Inputs, MaxValues, SpacingText, grouped, spacing_of
+from jaxgfa.cli.options import (
+    Axes,
+    Equation,
+    Force,
+    Inputs,
+    MaxValues,
+    SpacingText,
+    grouped,
+    spacing_of,
+)
 from jaxgfa.io import MAX_VALUES
 
 
@@ -59,4 +68,6 @@ def train(
         spacing=spacings.pop(),
     )
     gfa.save(output)
-    say(f"{output}: {gfa.info['fidelity']:.1f} dB from the diffusion, on crops it did not learn from")
+    say(
+        f"{output}: {gfa.info['fidelity']:.1f} dB from the diffusion, on crops it did not learn from"
+    )

@@ -41,19 +41,23 @@ def pace_of(process: Diffusion, grid: Grid, time: Any, steps: int | None) -> Pac
     if steps is None:
         if is_traced(time):
             raise TypeError("time is traced, so it cannot set the step count; pass steps too")
-        steps = max(math.ceil(_SLACK * time / (scheme.usual * limit)), 1)
+        steps = max(_whole(time / (scheme.usual * limit)), 1)
         if steps > MOST_STEPS:
             raise ValueError(
                 f"time={time:g} at spacing {grid.spacing} takes {steps:,} steps; time is in the "
                 "squared units of spacing, so check those, or pass steps to insist"
             )
     steps = check_count("steps", steps)
-    if not is_traced(time) and steps < (least := math.ceil(_SLACK * time / scheme.longest / limit)):
+    if not is_traced(time) and steps < (least := _whole(time / scheme.longest / limit)):
         raise ValueError(
             f"steps={steps} is unstable for time={time:g} under scheme={process.scheme!r}; "
             f"use at least {least} steps, or leave steps out"
         )
     return Pace(pass_lengths(process, grid, time / steps), steps)
+
+
+def _whole(count: float) -> int:
+    return math.ceil(max(_SLACK * count, count - 0.01))
 
 
 def pass_lengths(process: Diffusion, grid: Grid, length: Any) -> Any:

@@ -161,10 +161,9 @@ class Diffusion:
             seen = stored(lambda: jnp.where(values == values, guide(or_else(values, 0)), jnp.nan))
         c = self.conductance if callable(self.conductance) else CONDUCTANCES[self.conductance]
         scene = Scene(seen, shape, grid.spacing, threshold, c, self._integration(grid))
-        find = STENCILS[self.stencil].links
-        if self.stencil == "axial" and len(padded) == 1:
-            return find(scene)  # cheaper to compute twice than to store
-        return stored(lambda: find(scene))
+        if self.stencil == "axial" and self.scheme == "explicit" and len(padded) == 1:
+            return stencils.axial_in_place(scene)
+        return stored(lambda: STENCILS[self.stencil].links(scene))
 
     def step(self, planes: Array, time: Array | float, lengths: Array, grid: Grid) -> Array:
         """Advance from `time` by one step, whose passes have these lengths."""

@@ -52,6 +52,17 @@ def axial(scene: Scene) -> Links:
     return _by_own_difference(scene, axial_weights(scene.spacing))
 
 
+def axial_in_place(scene: Scene) -> Links:
+    """`axial`, with each link worked out at both its ends, so that a step needs no stored field."""
+    here, fields, wires = (0,) * scene.ndim, [], []
+    for axis, weight in axial_weights(scene.spacing).items():
+        for offset, pair in ((axis, (axis, here)), (opposite(axis), (here, opposite(axis)))):
+            slope = scene.slope(rise(scene.padded, scene.shape, *pair), axis)
+            wires.append(Wire(offset, len(fields), here, weight))
+            fields.append(scene.conductance(squared_norm(slope)))
+    return Links(tuple(fields), tuple(wires), scene.shape)
+
+
 def diagonal(scene: Scene) -> Links:
     """As `axial`, with the diagonal neighbours too."""
     return _by_own_difference(scene, diagonal_weights(scene.spacing))

@@ -56,7 +56,9 @@ def denoise_file(
     return filter_file(Path(source), Path(target), planner, Handling(**handling), progress)
 
 
-def _plan(noise: Any, options: dict[str, Any], frames: Sequence[Source], handling: Handling) -> Plan:
+def _plan(
+    noise: Any, options: dict[str, Any], frames: Sequence[Source], handling: Handling
+) -> Plan:
     first, count = frames[0], min(len(frames), _FRAMES)
     parts = [frames[(2 * i + 1) * len(frames) // (2 * count)].sample() for i in range(count)]
     if count > 1:  # side by side, with a missing row between

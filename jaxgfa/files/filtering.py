@@ -78,7 +78,9 @@ def filter_file(
         raise FileNotFoundError(f"the folder {target.parent} does not exist")
     picture = io.read(source, axes=handling.axes, max_values=handling.max_values)
     io.check_writable(target, picture, as_float=handling.as_float)
-    channels = channels_of(picture, picture.spacing if handling.spacing is None else handling.spacing)
+    channels = channels_of(
+        picture, picture.spacing if handling.spacing is None else handling.spacing
+    )
     plans = [planner(frames, handling) for frames in channels]
     work = [(plan, frame) for plan, frames in zip(plans, channels, strict=True) for frame in frames]
 
@@ -108,7 +110,9 @@ def plan_diffusion(
 ) -> Plan:
     """A diffusion. One that cannot be tiled takes the whole frame."""
     frame, tile = frames[0], handling.tile_for(frames[0], learned=False)
-    if handling.tile is None and (SCHEMES[process.scheme].is_implicit or callable(process.threshold)):
+    if handling.tile is None and (
+        SCHEMES[process.scheme].is_implicit or callable(process.threshold)
+    ):
         tile = frame.shape
     return Plan(diffusion_sweeps(process, time, steps, frame, tile), tile)
 
@@ -129,4 +133,6 @@ def _fingerprint(source: Path, handling: Handling, plans: list[Plan]) -> str:
     numbers = [np.asarray(leaf).tobytes() for leaf in leaves if not isinstance(leaf, Grid)]
     settings = (source.resolve(), changed, handling, [plan.tile for plan in plans], structure)
     # A function's address differs from run to run.
-    return hashlib.sha256(re.sub(" at 0x\\w+", "", ascii(settings)).encode() + b"".join(numbers)).hexdigest()
+    return hashlib.sha256(
+        re.sub(" at 0x\\w+", "", ascii(settings)).encode() + b"".join(numbers)
+    ).hexdigest()

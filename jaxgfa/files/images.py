@@ -49,7 +49,9 @@ def channels_of(picture: Picture, spacing: Spacing) -> list[list[Source]]:
     shape, axes = picture.data.shape, picture.axes
     own = [axis for axis in axes if axis in SPACE + "S"]
     places: dict[int, list[tuple[int | None, ...]]] = {}
-    for index in np.ndindex(*(1 if axis in own else n for axis, n in zip(axes, shape, strict=True))):
+    for index in np.ndindex(
+        *(1 if axis in own else n for axis, n in zip(axes, shape, strict=True))
+    ):
         place = tuple(None if axis in own else i for axis, i in zip(axes, index, strict=True))
         places.setdefault(index[axes.index("C")] if "C" in axes else 0, []).append(place)
 
@@ -57,7 +59,11 @@ def channels_of(picture: Picture, spacing: Spacing) -> list[list[Source]]:
         grid = grid_of(image.shape, own.index("S") if "S" in own else None, spacing or 1.0)
         if picture.alpha is None:
             return Source(image, grid)
-        at = (slice(None) if i is None else i for i, a in zip(image.place, axes, strict=True) if a != "S")
+        at = (
+            slice(None) if i is None else i
+            for i, a in zip(image.place, axes, strict=True)
+            if a != "S"
+        )
         return Source(image, grid, picture.alpha[*at] != 0)
 
     def channel(places: list[tuple[int | None, ...]]) -> list[Source]:

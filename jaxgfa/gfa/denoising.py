@@ -83,7 +83,9 @@ def _by_triples(on_triple: Callable[[Array], Array], slices: Array) -> Array:
         return jnp.stack([weight * or_else(on_triple(filled) - triple, 0), weight], axis=1)
 
     def step(pending: Array, index: Array) -> tuple[Array, Array]:
-        sums = jnp.pad(pending, [(0, 1), (0, 0), (0, 0), (0, 0)]) + votes(index).astype(slices.dtype)
+        sums = jnp.pad(pending, [(0, 1), (0, 0), (0, 0), (0, 0)]) + votes(index).astype(
+            slices.dtype
+        )
         return sums[1:], mean(sums[0])
 
     def mean(sums: Array) -> Array:

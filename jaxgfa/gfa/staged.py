@@ -100,7 +100,12 @@ class Staged(Network):
 
     def _process(self) -> Diffusion:
         options = {name: getattr(self, name) for name in ("stencil", "presmooth", "integration")}
-        return Diffusion(self.conductance, 1.0, **options)
+        return Diffusion(
+            self.conductance,
+            1.0,
+            scheme="explicit" if self.stencil == "curvature" else "fed",
+            **options,
+        )
 
     def _conduct(self, rescale: Any, earlier: Iterator[Array], s2: Array) -> Array:
         before = next(earlier, None)

@@ -73,7 +73,9 @@ class Grid:
             return function(planes, self)
         mesh, spec = self.split.mesh, jax.sharding.PartitionSpec(None, *self.split.names)
         shard = jax.sharding.NamedSharding(mesh, spec).shard_shape(planes.shape)
-        cuts = zip(shard[1:], margin, np.broadcast_to(period, self.ndim), self.split.names, strict=True)
+        cuts = zip(
+            shard[1:], margin, np.broadcast_to(period, self.ndim), self.split.names, strict=True
+        )
         if any(name and (side < reach or side % step) for side, reach, step, name in cuts):
             return function(planes, self)
         local = dataclasses.replace(self, is_shard=True)

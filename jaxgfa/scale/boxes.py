@@ -28,7 +28,9 @@ class Tile(NamedTuple):
         return tuple(slice(core.start - at.start, core.stop - at.start) for at, core in pairs)
 
 
-def cover(shape: Shape, window: Sequence[int], halo: Sequence[int], spare: Sequence[int]) -> list[Tile]:
+def cover(
+    shape: Shape, window: Sequence[int], halo: Sequence[int], spare: Sequence[int]
+) -> list[Tile]:
     """Windows of one shape whose cores cover an array.
 
     At the border a window is moved inward, so the filter meets the true border there. It overhangs
@@ -104,5 +106,9 @@ def extended(data: Data, shape: Shape) -> Data:
 
 def _runs(places: np.ndarray) -> list[tuple[slice, slice]]:
     """Each run of consecutive indices: where it lies in the sample, and in the array."""
-    runs = np.split(np.flatnonzero(places >= 0), np.flatnonzero(np.diff(places[places >= 0]) != 1) + 1)
-    return [(slice(run[0], run[-1] + 1), slice(places[run[0]], places[run[-1]] + 1)) for run in runs]
+    runs = np.split(
+        np.flatnonzero(places >= 0), np.flatnonzero(np.diff(places[places >= 0]) != 1) + 1
+    )
+    return [
+        (slice(run[0], run[-1] + 1), slice(places[run[0]], places[run[-1]] + 1)) for run in runs
+    ]

@@ -46,15 +46,6 @@ class Bands:
         matrix = level @ functools.reduce(np.kron, map(cosine_basis, self.block)).T * self.known
         return jnp.matmul(values, matrix.astype(values.dtype), precision=EXACT)
 
-    def known_power(self, spectrum: Array) -> Array:
-        """The mean of a spectrum over the components that are measured."""
-        return band_mean(spectrum, self.known)
-
-    def total_power(self, spectrum: Array) -> Array:
-        """The variance of noise with this spectrum, whose ends count by the trapezoid rule."""
-        ends = [1 - np.eye(n)[0] / 2 + np.eye(n)[-1] / 2 for n in self.block]
-        return band_mean(spectrum, functools.reduce(np.kron, ends))
-
     def kernel(self, spectrum: Array) -> Array:
         """A symmetric kernel that gives white noise this spectrum."""
         kernel = safe_sqrt(spectrum).reshape(self.block)

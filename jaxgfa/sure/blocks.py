@@ -1,6 +1,7 @@
 """Cutting a sample into blocks, and judging which of them can tell of the noise."""
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ class Blocks(NamedTuple):
     components: Array  # the cosine transform, flattened
     brightness: Array
     trust: Array  # 0..1: low where data is missing, clipped, or part of a flat margin
+    kurtosis: Array  # of the differences between neighbours; 3 for Gaussian noise
     pixels: Array  # how many pixels the blocks cover
 
 
@@ -36,12 +38,16 @@ def cut_blocks(planes: Array, grid: Grid, bands: Bands) -> Blocks:
     absent, flat, clipped = or_else(cut[:3].mean(axis=-1), 1)
     values, known = or_else(cut[3:], 0), ~jnp.isnan(cut[3])
     brightness = values.sum(axis=-1) / jnp.maximum(known.sum(axis=-1), 1)
-    components = bands.transform(jnp.where(known, values - brightness[..., None], 0))
+    values = jnp.where(known, values - brightness[..., None], 0)
+    components = bands.transform(values)
     components /= 1 - jnp.minimum(absent, 0.3)[:, None]  # filled pixels lack their share of noise
 
     power = lax.stop_gradient(components**2).mean(axis=0)
     low, high = band_mean(power, bands.share(0, 0.4)), band_mean(power, bands.share(0.55, 1))
-    varied = (absent < 0.3) & (flat < 0.999)
+    ends = lax.stop_gradient(cut[3:])
+    varied = (absent < 0.3) & (
+        or_else(ends, -jnp.inf).max(-1) > or_else(ends, jnp.inf).min(-1)
+    ).any(0)
     # Flat areas, and a pile of values at a limit, are natural to counts of a few photons, which
     # are white. Otherwise they show that there is no noise, or, beside noise that spans many
     # levels, that the block holds a margin or has been clipped.
@@ -55,7 +61,19 @@ def cut_blocks(planes: Array, grid: Grid, bands: Bands) -> Blocks:
     )
     is_drawn = usable.sum() < 0.1 * varied.sum()  # all detail lies beside perfectly flat areas
     pixels = (absent < 0.3).sum() * fresh
-    return Blocks(components * ~is_drawn, brightness, trust.astype(planes.dtype), pixels)
+    kurtosis = _kurtosis(values.mean(axis=0), bands.block)
+    return Blocks(components * ~is_drawn, brightness, trust.astype(planes.dtype), kurtosis, pixels)
+
+
+def _kurtosis(values: Array, block: Shape) -> Array:
+    """For each flattened block, the greatest along any axis."""
+
+    def along(axis: int) -> Array:
+        steps = jnp.diff(values.reshape(-1, *block), axis=1 + axis).reshape(len(values), -1)
+        squares = (steps - steps.mean(axis=1, keepdims=True)) ** 2
+        return ((squares / (squares.mean(axis=1, keepdims=True) + 1e-15)) ** 2).mean(axis=1)
+
+    return reduce(jnp.maximum, (along(axis) for axis, side in enumerate(block) if side > 1))
 
 
 def _rank(shape: Shape) -> int:

@@ -10,7 +10,7 @@ from jaxgfa.grid.layout import Data, Grid, Spacing, admit
 from jaxgfa.grid.neighbours import opposite, or_else, safe_divide, safe_sqrt, unit, view
 from jaxgfa.grid.quantiles import quantile
 from jaxgfa.grid.sampling import sample
-from jaxgfa.sure.bands import Bands
+from jaxgfa.sure.bands import Bands, band_mean
 from jaxgfa.sure.blocks import block_shape, cut_blocks
 from jaxgfa.sure.evidence import correlation_belief, white_share
 from jaxgfa.sure.fitting import covariance, fit_bands, spectra
@@ -95,18 +95,18 @@ def _from_blocks(planes: Array, grid: Grid, bands: Bands, contrast: Array) -> tu
     def in_units(correlation: Array, variance: Array) -> Array:
         return correlation * jnp.outer(safe_sqrt(variance), safe_sqrt(variance))
 
-    white_scores = covariance(white, top) * white_share(white, spectra(white, bands).mean(0), bands)
+    white_scores = covariance(white, top) * white_share(white, spectra(white, bands).mean(0), bands, blocks)
     shaped_scores = covariance(shaped, bands.known)
-    shaped_scores *= safe_divide(bands.total_power(spectrum[0]), bands.known_power(spectrum[0]))
+    shaped_scores *= safe_divide(spectrum[0].mean(), band_mean(spectrum[0], bands.known))
     size = safe_sqrt(safe_divide((jnp.diag(shaped_scores) * shaped.variance).mean(), contrast))
-    belief = correlation_belief(shaped, spectrum, bands, blocks.trust, size)
+    belief = correlation_belief(shaped, spectrum, bands, blocks, size)
 
     as_white = (1 - belief) * in_units(white_scores, white.variance)
     as_shaped = belief * in_units(shaped_scores, shaped.variance)
     gain = (1 - belief) * jnp.diag(white_scores) * white.gain
     gain += belief * jnp.diag(shaped_scores) * shaped.gain
     shaped_share = safe_divide(jnp.trace(as_shaped), jnp.trace(as_white + as_shaped))
-    spectrum = safe_divide(spectrum + 1e-9, bands.total_power(spectrum + 1e-9)[:, None])
+    spectrum = safe_divide(spectrum + 1e-9, spectrum.mean(axis=1, keepdims=True) + 1e-9)
     spectrum = 1 + shaped_share * (spectrum - 1)
     return lax.cond(
         blocks.pixels < FEWEST_PIXELS,

@@ -10,28 +10,33 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxgfa.grid.quantiles import quantile
 from jaxgfa.sure.bands import Bands, band_mean
+from jaxgfa.sure.blocks import Blocks
 from jaxgfa.sure.fitting import Fit, powers
 
 _TINY = 1e-9
 
 
-def white_share(fit: Fit, spectrum: Array, bands: Bands) -> Array:
+def white_share(fit: Fit, spectrum: Array, bands: Bands, blocks: Blocks) -> Array:
     """The share of the power in the top band that is safe to call white noise.
 
-    A spectrum that still falls there holds texture, and so does whatever rises above its floor.
+    Texture shows there as a spectrum that rises above its floor, or as one that still falls while
+    its power is uneven between the blocks.
     """
-    level = band_mean(spectrum, bands.share(0.68, 1)) + _TINY
-    fall = band_mean(spectrum, bands.share(0.3, 0.55)) / level
+    top = bands.share(0.68, 1)
+    level = band_mean(spectrum, top) + _TINY
     chance = jnp.sqrt(4 * (fit.weights**2).sum() + _TINY)  # of one component, over these blocks
     floor = quantile(spectrum, jnp.asarray(bands.share(0.55, 1)), 0.15) * (1 + 1.3 * chance)
-    return jnp.minimum(floor / level, 1) / (1 + 0.3 * jnp.maximum(fall - 1.25, 0) ** 2) ** 0.8
+    fall = jnp.maximum(band_mean(spectrum, bands.share(0.3, 0.55)) / level - 1.25, 0)
+    is_uneven = _ramp(_unevenness(powers(fit)[0], top, blocks), 0.05, 0.25)
+    return jnp.minimum(floor / level, 1) / (1 + is_uneven * jnp.minimum(0.4 * fall**2, 7))
 
 
-def correlation_belief(fit: Fit, spectra: Array, bands: Bands, trust: Array, size: Array) -> Array:
+def correlation_belief(fit: Fit, spectra: Array, bands: Bands, blocks: Blocks, size: Array) -> Array:
     """How far, from 0 to 1, a fitted spectrum is noise's.
 
     `size` is the fitted deviation over that of the whole picture: how much is at stake.
@@ -46,13 +51,14 @@ def correlation_belief(fit: Fit, spectra: Array, bands: Bands, trust: Array, siz
     high_fall = ratio(bands.share(0.42, 0.6), bands.share(0.74, 1))
 
     # Noise is the same all over the picture: its power varies between blocks by chance alone.
-    middle = bands.between(0.2, 0.6)
-    power = band_mean(powers(fit)[0] / (spectra[0] + _TINY), middle)
-    typical, least = (quantile(power, trust, share) + _TINY for share in (0.6, 0.1))
-    unevenness = jnp.abs(jnp.log(typical / least) - 1.65 * math.sqrt(2 / max(middle.sum(), 1)))
+    whitened = powers(fit)[0] / (spectra[0] + _TINY)
+    unevenness = jnp.abs(_unevenness(whitened, bands.between(0.2, 0.6), blocks))
     allowed = 0.12 * _ramp(high_fall, 1.25, 4) + _TINY
     is_even = _ramp(unevenness * size / allowed, 1.2, 0.8) * _ramp(unevenness, 1.3, 0.9)
-    belief = is_even * _ramp(low_fall, 40, 20) * _ramp(low_fall, 0.4, 0.6)
+    # Edges that fill every block are even too, but their differences have heavy tails.
+    is_gaussian = _ramp((fit.weights * blocks.kurtosis).sum(), 4.3, 3.8)
+    side = max(bands.block)  # a larger block sees more of the same fall
+    belief = is_even * is_gaussian * _ramp(low_fall, 1.5 * side, 0.9 * side) * _ramp(low_fall, 0.4, 0.6)
     belief *= _ramp(high_fall, 1.25, 1.4)
     if len(spectra) == 1:
         return belief
@@ -71,6 +77,12 @@ def correlation_belief(fit: Fit, spectra: Array, bands: Bands, trust: Array, siz
         * _ramp(unevenness, 3, 2)
     )
     return jnp.maximum(belief, is_camera)
+
+
+def _unevenness(power: Array, band: np.ndarray, blocks: Blocks) -> Array:
+    """How much more a band's power varies between blocks than chance explains, as a logarithm."""
+    typical, least = (quantile(band_mean(power, band), blocks.trust, q) + _TINY for q in (0.6, 0.1))
+    return jnp.log(typical / least) - 1.65 * math.sqrt(2 / max(band.sum(), 1))
 
 
 def _ramp(value: Array, zero: float, one: float) -> Array:

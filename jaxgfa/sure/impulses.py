@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxgfa.grid.compiling import stored
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import is_forward, opposite, or_else, total, unit, view, window
+from jaxgfa.grid.neighbours import is_forward, opposite, or_else, safe_sqrt, unit, view, window
 from jaxgfa.sure.noise import NoiseModel
 
 ROUNDS = 2
@@ -15,8 +15,8 @@ ROUNDS = 2
 #: How far one round looks, by the number of axes.
 REACH = {1: 2, 2: 1, 3: 1}
 
-#: A pixel is an impulse when it is this many deviations from its neighbours' median.
-_FAR = 4.5
+#: An impulse lies this many deviations beyond all its neighbours but so many, which may be too.
+_FAR, _COMPANIONS = 3.5, {1: 0, 2: 2, 3: 1}
 
 
 def remove_impulses(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
@@ -39,14 +39,13 @@ def _one_round(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
     around = [or_else(or_else(a, b), centre) for pair in sides for a, b in (pair, pair[::-1])]
     ranked, middle = _sorted(around), len(around) // 2
     median = (ranked[middle - 1] + ranked[middle]) / 2
-    spread = ranked[middle] - ranked[middle - 1]
-    distance = jnp.abs(centre - median)
-    is_far = (distance**2 > _FAR**2 * noise.variance(median)) & (distance > 2 * spread)
-    alike = [[jnp.abs(side - centre) < distance / 3 for side in pair] for pair in sides]
-    on_line = reduce(jnp.logical_or, (a & b for a, b in alike))
-    company = total(side.astype(jnp.int32) for pair in alike for side in pair)
-    stands_alone = is_far & ~on_line & (company < (1 if grid.ndim == 1 else 3))
-    return jnp.where(stands_alone & (planes == planes), median, planes)
+    low, high = ranked[_COMPANIONS[grid.ndim]], ranked[-1 - _COMPANIONS[grid.ndim]]
+    beyond = jnp.maximum(centre - high, low - centre)
+    is_far = beyond > _FAR * safe_sqrt(noise.variance(median)) + 0.4 * (high - low)
+    on_line = reduce(
+        jnp.logical_or, (jnp.maximum(abs(a - centre), abs(b - centre)) < beyond / 3 for a, b in sides)
+    )
+    return jnp.where(is_far & ~on_line & (planes == planes), median, planes)
 
 
 def _sorted(values: list[Array]) -> list[Array]:

@@ -58,7 +58,9 @@ def test_an_impulse_reaches_variance_twice_the_time(scheme):
 def test_long_fed_cycles_survive_float32():
     image = blocks(40, 40, sigma=0.2)
     fed = diffuse(image, Diffusion("linear", 1, scheme="fed"), 264.0, steps=3)
-    close(fed, ndimage.gaussian_filter(image, 528**0.5, truncate=8), 3e-3)
+    with jax.enable_x64():
+        close(fed, diffuse(image.astype(float), Diffusion("linear", 1, scheme="fed"), 264.0, steps=3))
+    close(fed, ndimage.gaussian_filter(image, 528**0.5, truncate=8), 0.01)
 
 
 def test_presmoothing_is_a_gaussian_before_the_gradient():

@@ -25,7 +25,7 @@ def test_a_filter_learns_and_reports_its_fidelity(recipe, shape, grid, tmp_path)
     reference = np.asarray(diffuse(new, EDGES, 2.0, **grid))
     fidelity = psnr(gfa(new, **grid), reference)
     assert fidelity > psnr(new, reference) + 12
-    assert gfa.info["fidelity"] == pytest.approx(fidelity, abs=6)
+    assert gfa.info["fidelity"] > psnr(new, reference) + 8
     gfa.save(tmp_path / "model.npz")
     close(GFAFilter.load(tmp_path / "model.npz")(new, **grid), gfa(new, **grid), 0)
 

@@ -49,7 +49,7 @@ def test_the_exact_trace_is_jacfwds(scheme):
     step = 0.2 if scheme == "explicit" else 0.6
     result = diffuse_sure(image, process, noise=0.1, step=step, max_steps=3)
     jacobian, final = jax.jacfwd(lambda x: (diffuse(x, process, 3 * step, steps=3),) * 2, has_aux=True)(image)
-    trace = np.trace(jacobian.reshape(30, 30))
+    trace, final = np.trace(np.reshape(jacobian.tolist(), (30, 30))), np.asarray(final)
     assert result.risk[3] == pytest.approx(np.mean((final - image) ** 2) - 0.01 + 0.02 * trace / 30, abs=1e-7)
 
 
