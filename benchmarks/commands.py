@@ -32,8 +32,12 @@ def start() -> None:
         rivals = {
             "denoise, grey PNG": jaxgfa(folder, "denoise grey.png -o out.png --force"),
             "denoise, colour JPEG": jaxgfa(folder, "denoise colour.jpg -o out.jpg --force"),
-            "diffuse": jaxgfa(folder, "diffuse grey.png -o out.png --force --threshold 12 --time 5"),
-            "apply": jaxgfa(folder, "apply perona-malik grey.png -o out.png --force --threshold 12"),
+            "diffuse": jaxgfa(
+                folder, "diffuse grey.png -o out.png --force --threshold 12 --time 5"
+            ),
+            "apply": jaxgfa(
+                folder, "apply perona-malik grey.png -o out.png --force --threshold 12"
+            ),
             "import jax": partial(python, folder, "-c", "import jax"),
             "--help": jaxgfa(folder, "--help"),
         }
@@ -47,7 +51,9 @@ def many_sizes() -> None:
             for index in range(-25, 25):
                 image = photo(600 + spread * index, 800 - spread * index)
                 image.save(Path(folder, name, f"{index}.jpg"), quality=95)
-        rivals = {name: jaxgfa(folder, f"denoise {name} -o out --force") for name in ("varied", "same")}
+        rivals = {
+            name: jaxgfa(folder, f"denoise {name} -o out --force") for name in ("varied", "same")
+        }
         race("50 photos of about 600 x 800", 50 * 600 * 800, rivals, 1)
 
 

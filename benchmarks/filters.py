@@ -34,7 +34,10 @@ def sure_step() -> None:
         for name, process in processes.items():
             search = partial(diffuse_sure, image, process, noise=0.3, max_steps=40)
             assert jnp.isfinite(search().risk).all()
-            rivals = {"diffuse_sure": search, "diffuse": partial(diffuse, image, process, 5.0, steps=40)}
+            rivals = {
+                "diffuse_sure": search,
+                "diffuse": partial(diffuse, image, process, 5.0, steps=40),
+            }
             race(f"40 steps of the {name} process, {side}²", image.size, rivals, 3)
 
 

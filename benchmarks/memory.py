@@ -21,7 +21,10 @@ def watch(title: str, source: Path) -> None:
         peak = max(peak, int(own[1]) if own else 0)
         time.sleep(0.02)
     assert process.returncode == 0
-    print(f"{title}: {peak * 1024 / 1e9:.2f} GB at peak, {time.perf_counter() - start:.0f} s", flush=True)
+    print(
+        f"{title}: {peak * 1024 / 1e9:.2f} GB at peak, {time.perf_counter() - start:.0f} s",
+        flush=True,
+    )
 
 
 def large_photo() -> None:

@@ -30,23 +30,39 @@ def medpy() -> None:
 def simpleitk() -> None:
     if not (itk := optional("SimpleITK")):
         return
-    peers = {"gradient": itk.GradientAnisotropicDiffusion, "curvature": itk.CurvatureAnisotropicDiffusion}
+    peers = {
+        "gradient": itk.GradientAnisotropicDiffusion,
+        "curvature": itk.CurvatureAnisotropicDiffusion,
+    }
     for stencil, peer in peers.items():
         for shape in ((512, 512), (128, 128, 128)):
-            image, process = scene(*shape), Diffusion("exponential", ITKThreshold(1), stencil=stencil)
+            image, process = (
+                scene(*shape),
+                Diffusion("exponential", ITKThreshold(1), stencil=stencil),
+            )
             theirs = partial(peer, itk.GetImageFromArray(image), 0.0625, 1.0, numberOfIterations=10)
             ours = partial(diffuse, image, process, 0.625, steps=10)
-            race(f"10 {stencil} steps, {shape}", image.size, {"SimpleITK": theirs, "diffuse": ours}, 3)
+            race(
+                f"10 {stencil} steps, {shape}",
+                image.size,
+                {"SimpleITK": theirs, "diffuse": ours},
+                3,
+            )
 
 
 def opencv_diffusion() -> None:
     if not (peer := optional("cv2.ximgproc")):
         return
     image = np.stack([scene(1024, 1024) * k for k in (1.0, 0.9, 0.8)], axis=-1)
-    process, octets = Diffusion("exponential", 0.05, stencil="diagonal"), np.uint8(255 * image.clip(0, 1))
+    process, octets = (
+        Diffusion("exponential", 0.05, stencil="diagonal"),
+        np.uint8(255 * image.clip(0, 1)),
+    )
     # One of OpenCV's steps of 0.1, on eight neighbours of weight 1, is a time of 0.3.
     explicit = partial(diffuse, image, process, 9.0, steps=30, channel_axis=-1)
-    fed = partial(diffuse, image, dataclasses.replace(process, scheme="fed"), 9.0, steps=3, channel_axis=-1)
+    fed = partial(
+        diffuse, image, dataclasses.replace(process, scheme="fed"), 9.0, steps=2, channel_axis=-1
+    )
     rivals = {
         "OpenCV": partial(peer.anisotropicDiffusion, octets, 0.1, 0.05, 30),
         "diffuse": explicit,
@@ -59,7 +75,9 @@ def diplib() -> None:
     if not (dip := optional("diplib")):
         return
     image = scene(512, 512)
-    process = Diffusion("lorentzian", 0.003, stencil="coherence-enhancing", presmooth=1, integration=3)
+    process = Diffusion(
+        "lorentzian", 0.003, stencil="coherence-enhancing", presmooth=1, integration=3
+    )
     rivals = {
         "DIPlib": partial(dip.CoherenceEnhancingDiffusion, image, 1, 3, 10),
         "diffuse": partial(diffuse, image, process, 2.5),

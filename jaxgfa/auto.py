@@ -23,7 +23,7 @@ from jaxgfa.sure.estimation import noise_of, rough_noise_of
 from jaxgfa.sure.impulses import remove_impulses
 from jaxgfa.sure.noise import NoiseModel, as_noise
 from jaxgfa.sure.probes import choose_probes, draw_probes, nudge_for, without_flats
-from jaxgfa.sure.risk import along_probes, warn_if_overstated
+from jaxgfa.sure.risk import warn_if_overstated
 from jaxgfa.sure.stopping import MAX_STEPS, default_process, search, search_pace
 
 METHODS = ("auto", "gfa", "diffusion")
@@ -125,8 +125,8 @@ def denoise(
     Args:
         image: Real values in any units. NaN marks missing data.
         noise: A standard deviation or a `NoiseModel`. By default it is measured on the image.
-        method: "gfa" is the learned filter, for images and volumes; "diffusion" is stopped by SURE; "auto"
-            takes the one with the less estimated error.
+        method: "gfa" is the learned filter, for images and volumes; "diffusion" is stopped by
+            SURE; "auto" takes the one with the less estimated error.
         strength: Above 1 removes more than the noise level calls for, and below 1 less.
         hot_pixels: Also remove lone bright and dark pixels. Otherwise those count as signal.
         channel_axis, mask: As in `diffuse`.
@@ -223,8 +223,9 @@ def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple
 
     # A secant compiles in half the time of a derivative.
     nudge = nudge_for(probes, noise)
-    gfa_risk = probes.risk(planes, *along_probes(filtered, planes, probes.right, nudge))
-    doubt = risk[0] * (0.02 + 4 * lax.rsqrt(probes.count.astype(risk.dtype)))
+    result, nudged = lax.map(filtered, jnp.stack([planes, planes + nudge * probes.right[0]]))
+    gfa_risk = probes.risk(planes, result, (nudged - result)[None] / nudge)
+    doubt = risk[0] * (0.02 + 4 * lax.rsqrt(probes.size.astype(risk.dtype)))
     return gfa_risk, (gfa_risk < risk[steps] + doubt) & (risk[0] > 0)
 
 

@@ -39,10 +39,14 @@ def directional_check(loss, *arguments, step=1e-6, tolerance=1e-4):
             flat, rebuild = ravel_pytree(arguments[index])
             direction = rng.standard_normal(flat.shape)
             moved = [rebuild(flat + sign * step * direction) for sign in (1, -1)]
-            ahead, behind = (value_and_grads(*arguments[:index], x, *arguments[index + 1 :])[0] for x in moved)
+            ahead, behind = (
+                value_and_grads(*arguments[:index], x, *arguments[index + 1 :])[0] for x in moved
+            )
             expected = (ahead - behind) / (2 * step)
             assert expected != 0
-            np.testing.assert_allclose(ravel_pytree(gradient)[0] @ direction, expected, rtol=tolerance)
+            np.testing.assert_allclose(
+                ravel_pytree(gradient)[0] @ direction, expected, rtol=tolerance
+            )
 
 
 @contextmanager

@@ -33,7 +33,10 @@ def test_it_beats_non_local_means_that_knows_the_noise(clean):
 def test_colour_gains_from_its_channels(photo, clean):
     image = noisy(photo[40:232, 60:252], 0.1)
     apart = np.stack([denoise(channel) for channel in np.moveaxis(image, -1, 0)], axis=-1)
-    assert psnr(denoise(image, channel_axis=-1), photo[40:232, 60:252]) > psnr(apart, photo[40:232, 60:252]) + 1
+    assert (
+        psnr(denoise(image, channel_axis=-1), photo[40:232, 60:252])
+        > psnr(apart, photo[40:232, 60:252]) + 1
+    )
 
 
 def test_an_empty_channel_stays_empty(clean):
@@ -66,7 +69,10 @@ def test_sparse_photons_are_denoised_and_all_counted(top, clean, rng):
 
 
 def test_spots_and_peaks_keep_their_integrals():
-    for shape, centres in ((SHAPE, [(40, 50), (100, 130), (150, 60)]), ((2000,), [(400,), (1500,)])):
+    for shape, centres in (
+        (SHAPE, [(40, 50), (100, 130), (150, 60)]),
+        ((2000,), [(400,), (1500,)]),
+    ):
         points = np.zeros(shape)
         points[tuple(np.transpose(centres))] = 1
         spots = ndimage.gaussian_filter(points, 1.2)
@@ -83,7 +89,10 @@ def test_a_point_source_stays_unless_it_is_called_a_hot_pixel(clean, rng):
     assert denoise(image)[100, 100] > clean[100, 100] + 0.9
     draws = rng.random(SHAPE)
     salted = np.where(draws < 0.05, draws < 0.025, image)
-    assert psnr(denoise(salted, hot_pixels=True), clean) > psnr(ndimage.median_filter(salted, 3), clean) + 1
+    assert (
+        psnr(denoise(salted, hot_pixels=True), clean)
+        > psnr(ndimage.median_filter(salted, 3), clean) + 1
+    )
 
 
 @pytest.mark.parametrize("value", [0, 1000])
@@ -164,7 +173,10 @@ def test_jit_and_vmap_equal_plain_calls():
 def test_derivatives_pass_through_the_noise_estimate_too(method):
     weights = blocks(32, 32, sigma=1)
     directional_check(
-        lambda x: (weights * denoise(x, method=method) ** 2).sum(), blocks(32, 32), step=1e-7, tolerance=1e-3
+        lambda x: (weights * denoise(x, method=method) ** 2).sum(),
+        blocks(32, 32),
+        step=1e-7,
+        tolerance=1e-3,
     )
 
 

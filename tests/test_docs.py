@@ -37,7 +37,11 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 def test_command_examples_parse():
     lines = [line for page in PAGES for block in fenced(page, "sh") for line in block.splitlines()]
-    commands = [shlex.split(m[1], comments=True) for line in lines if (m := re.search(r"(?<!\S)jaxgfa (\w.*)", line))]
+    commands = [
+        shlex.split(m[1], comments=True)
+        for line in lines
+        if (m := re.search(r"(?<!\S)jaxgfa (\w.*)", line))
+    ]
     assert len(commands) > 10
     for name, *arguments in commands:
         typer.main.get_command(app).commands[name].make_context(name, arguments)

@@ -38,9 +38,13 @@ def peers():
     sigma = np.mean(restoration.estimate_sigma(noisy, channel_axis=-1))
     results = {
         "noisy": noisy,
-        "wavelets (scikit-image)": restoration.denoise_wavelet(noisy, channel_axis=-1, convert2ycbcr=True),
+        "wavelets (scikit-image)": restoration.denoise_wavelet(
+            noisy, channel_axis=-1, convert2ycbcr=True
+        ),
         "total variation (scikit-image)": restoration.denoise_tv_chambolle(noisy, channel_axis=-1),
-        "non-local means (scikit-image)": restoration.denoise_nl_means(noisy, 5, 6, 0.6 * sigma, sigma=sigma, channel_axis=-1),
+        "non-local means (scikit-image)": restoration.denoise_nl_means(
+            noisy, 5, 6, 0.6 * sigma, sigma=sigma, channel_axis=-1
+        ),
     }
     if bm3d := optional("bm3d"):
         results["colour BM3D"] = bm3d.bm3d_rgb(noisy, sigma)
@@ -58,26 +62,37 @@ def fidelity():
     large = np.pad(grey, 96, mode="reflect")
     fed = dataclasses.replace(process, scheme="fed")
     curves = {
-        "explicit steps": [partial(jaxgfa.diffuse, process=process, time=min(n / 4, 12.5), steps=n) for n in (5, 10, 20, 35, 50)],
-        "FED": [partial(jaxgfa.diffuse, process=fed, time=12.5, steps=n) for n in (1, 2, 3, 5, 10, 20)],
+        "explicit steps": [
+            partial(jaxgfa.diffuse, process=process, time=min(n / 4, 12.5), steps=n)
+            for n in (5, 10, 20, 35, 50)
+        ],
+        "FED": [
+            partial(jaxgfa.diffuse, process=fed, time=12.5, steps=n) for n in (1, 2, 3, 5, 10, 20)
+        ],
     }
     for recipe in ("staged", "single", "paper"):
         curves[recipe] = [jaxgfa.pretrained("perona-malik", 0.05, recipe=recipe)]
     marks = {
         "our 100 steps": partial(jaxgfa.diffuse, large, process, 12.5),
         "MedPy's 100": partial(anisotropic_diffusion, large, 100, 0.05, 0.125),
-        "OpenCV's 100, in colour": partial(cv2.ximgproc.anisotropicDiffusion, octets(np.dstack([large] * 3)), 0.1, 0.05, 100),
+        "OpenCV's 100, in colour": partial(
+            cv2.ximgproc.anisotropicDiffusion, octets(np.dstack([large] * 3)), 0.1, 0.05, 100
+        ),
     }
     calls = {(name, i): partial(f, large) for name in curves for i, f in enumerate(curves[name])}
     times, reference = in_turns(calls | marks), marks["our 100 steps"]()
 
     figure, panel = plt.subplots(figsize=(7, 4.2), layout="constrained")
     for name, filters in curves.items():
-        points = [(1e3 * times[name, i].steady, psnr(f(large), reference)) for i, f in enumerate(filters)]
+        points = [
+            (1e3 * times[name, i].steady, psnr(f(large), reference)) for i, f in enumerate(filters)
+        ]
         panel.semilogx(*np.transpose(points), "o-" if len(points) > 1 else "D", label=name)
     for name in marks:
         panel.axvline(at := 1e3 * times[name].steady, color="grey", linestyle=":")
-        panel.text(at, 0.97, name, rotation=90, ha="right", va="top", transform=panel.get_xaxis_transform())
+        panel.text(
+            at, 0.97, name, rotation=90, ha="right", va="top", transform=panel.get_xaxis_transform()
+        )
     panel.set(xlabel="ms for 512 x 512", ylabel="dB against 100 Perona-Malik steps")
     panel.legend(loc="upper left")
     figure.savefig(HERE / "fidelity.png", dpi=90)

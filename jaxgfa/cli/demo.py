@@ -44,8 +44,6 @@ def demo(
     quality = f"PSNR {before:.1f} dB before, {after:.1f} dB after"
     say(f"Found: {in_words(fitted)}")
     say(f"Quality: {quality}")
-    say(
-        f"Time: {1000 * seconds[1]:.0f} ms, and {seconds[0]:.1f} s for the first call, which compiles"
-    )
+    say(f"Time: {1000 * seconds[1]:.0f} ms, and {seconds[0]:.1f} s at first, to compile")
     draw_report(output, noisy, result, fitted, quality)
     say(f"Figure: {output}")

@@ -46,7 +46,7 @@ def denoise(
         def middle(path: Path) -> Any:
             return middle_of(jaxgfa.io.read(path, axes=files.axes, max_values=files.max_values))
 
-        before = middle(job.source) if report else None
+        before: Any = middle(job.source) if report else None
         fits = jaxgfa.denoise_file(*job, given, progress=progress, **options)
         if report:
             draw_report(report, before, middle(job.target), fits[0], job.source.name)

@@ -51,11 +51,12 @@ def jobs_of(files: Files) -> list[Job]:
         raise ValueError(f"{output} names one file, but there are many inputs; give -o a folder")
 
     jobs = [Job(source, output / _renamed(source, files.format)) for source in sources]
-    inputs, taken = {source.resolve() for source in sources}, {}
+    inputs = {source.resolve() for source in sources}
+    taken: dict[str, Path] = {}
     for source, target in jobs:
         if (name := target.name.casefold()) in taken:
             raise ValueError(f"{taken[name]} and {source} would both become {target}; rename one")
-        if target.resolve() in inputs - {source.resolve()}:
+        if target.resolve() in inputs and target.resolve() != source.resolve():
             raise ValueError(f"{source} would become {target}, which is another input")
         taken[name] = source
     output.mkdir(parents=True, exist_ok=True)

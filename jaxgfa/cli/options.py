@@ -64,7 +64,7 @@ class Equation:
 
     threshold: Annotated[
         str,
-        Option(help="The gradient that counts as an edge, in the file's units; or canny, itk:C."),
+        Option(help="The slope of an edge, in file units; or canny, itk:C."),
     ]
     time: Annotated[float, Option(help="Without edges, a blur of variance twice this.")]
     conductance: Annotated[
@@ -87,7 +87,7 @@ class Equation:
 
         rule, _, value = self.threshold.partition(":")
         if rule in (rules := {"canny": CannyThreshold, "itk": ITKThreshold}):
-            threshold = rules[rule](*numbers("threshold", value) if value else ())
+            threshold: Any = rules[rule](*numbers("threshold", value) if value else ())
         else:
             threshold = one_number("threshold", self.threshold)
         options = ("stencil", "scheme", "presmooth", "integration")

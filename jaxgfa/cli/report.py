@@ -68,7 +68,7 @@ def _show(panel: Axes, title: str, values: np.ndarray, low: float, high: float) 
 def _plot_noise(
     panel: Axes, before: np.ndarray, after: np.ndarray, noise: Any, limits: Any
 ) -> None:
-    edges, count = np.linspace(*limits, 13), before.shape[-1]
+    edges, count = np.linspace(limits[0], limits[1], 13), before.shape[-1]
     model = np.sqrt(noise.variance(np.tile(edges, (count, 1))))
     colours = ("tab:red", "tab:green", "tab:blue") if count == 3 else ("tab:blue",)
     for channel, colour in enumerate(colours):

@@ -61,13 +61,11 @@ def train(
         equation.time,
         steps=equation.steps,
         recipe=recipe,
-        init=init and jaxgfa.GFAFilter.load(init),
+        init=jaxgfa.GFAFilter.load(init) if init else None,
         key=jax.random.key(seed),
         updates=updates,
         channel_axis=0,
         spacing=spacings.pop(),
     )
     gfa.save(output)
-    say(
-        f"{output}: {gfa.info['fidelity']:.1f} dB from the diffusion, on crops it did not learn from"
-    )
+    say(f"{output}: {gfa.info['fidelity']:.1f} dB on crops that it did not learn from")

@@ -15,22 +15,23 @@ _POWER_OF_TWO = (0.693147004, 0.240222424, 0.0555073395, 0.00967151299, 0.001326
 
 @jax.custom_jvp
 def exponential(s2: Array) -> Array:
-    """exp(-s²): Perona and Malik's first, and eq. 27 of Fischl and Schwartz.
-
-    It is most of a step's work. Knowing that s² is neither negative nor NaN, float32 needs half
-    the instructions of `jnp.exp`.
-    """
+    """exp(-s²): Perona and Malik's first, and eq. 27 of Fischl and Schwartz."""
     if s2.dtype != jnp.float32:
         return jnp.exp(-s2)
+    return lax.platform_dependent(s2, cpu=_decay_on_cpu, default=lambda s2: jnp.exp(-s2))
+
+
+exponential.defjvps(lambda tangent, value, _: -value * tangent)
+
+
+def _decay_on_cpu(s2: Array) -> Array:
+    """Most of a step's work. As s² is never negative, this needs half the work of `jnp.exp`."""
     power = jnp.where(s2 < 80, s2, 80) * -math.log2(math.e)
     whole = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
     x, (c1, c2, c3, c4, c5) = power - whole, _POWER_OF_TWO
     mantissa = (1 + c1 * x) + x * x * ((c2 + c3 * x) + x * x * (c4 + c5 * x))
     bits = lax.bitcast_convert_type(mantissa, jnp.int32) + (whole.astype(jnp.int32) << 23)
     return lax.bitcast_convert_type(bits, jnp.float32)
-
-
-exponential.defjvps(lambda tangent, value, _: -value * tangent)
 
 
 def lorentzian(s2: Array) -> Array:

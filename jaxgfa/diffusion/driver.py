@@ -16,7 +16,7 @@ from jaxgfa.diffusion.process import Diffusion, check_process
 from jaxgfa.grid.checks import check_number, is_traced
 from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
-from jaxgfa.grid.neighbours import grown
+from jaxgfa.grid.neighbours import Shape, grown, view
 
 
 def diffuse(
@@ -88,29 +88,39 @@ def diffuse_data(data: Data, process: Diffusion, pace: Pace) -> Array:
 
 
 def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid) -> Array:
-    """Take all the steps of a pace.
+    """Take all the steps of a pace."""
+    size = group_size(process, pace, grid, planes.shape[1:])
 
-    Padding costs as much as a plain explicit step, so a few of those share one wider margin.
-    """
-    shape, margin = planes.shape[1:], np.array(process.margin(grid))
-    shared = process.scheme == "explicit" and not callable(process.threshold)
-    roomy = pace.count >= 8 and (np.array(shape) >= 100 * margin).all()
-    if not (shared and roomy) or grid.split:
-        return repeat(_stepper(process, pace, grid), planes, pace.count)
-    group = min((4, 5), key=lambda size: -pace.count % size)
+    def group(planes: Array, index: Array) -> Array:
+        return group_of_steps(planes, process, pace, grid, size * index, size)[-1]
+
+    return repeat(group, planes, -(-pace.count // size))
+
+
+def group_size(process: Diffusion, pace: Pace, grid: Grid, shape: Shape) -> int:
+    """Padding costs as much as a plain explicit step, so a few of those share one wider margin."""
+    is_plain = process.scheme == "explicit" and not callable(process.threshold) and not grid.split
+    is_roomy = pace.count >= 8 and (np.array(shape) >= 100 * np.array(process.margin(grid))).all()
+    return min((4, 5), key=lambda size: -pace.count % size) if is_plain and is_roomy else 1
+
+
+def group_of_steps(
+    planes: Array, process: Diffusion, pace: Pace, grid: Grid, first: Array, size: int
+) -> list[Array]:
+    """The planes after each of `group_size` steps, from the one with index `first`."""
+    if size == 1:
+        return [_stepper(process, pace, grid)(planes, first)]
+    margin = np.array(process.margin(grid))
 
     def shrink(padded: Array, index: Array) -> Array:
         inner = grown(padded.shape[1:], -margin)
         links = process.links(padded, inner, process.threshold, grid)
         return fused_passes(padded, links, pace.at(index, padded.dtype)[1], inner)
 
-    def steps(planes: Array, index: Array) -> Array:
-        padded = grid.pad(planes, group * margin)
-        for within in range(group):
-            padded = stored(partial(shrink, padded, group * index + within))
-        return padded
-
-    return repeat(steps, planes, -(-pace.count // group))
+    stages = [grid.pad(planes, size * margin)]
+    for within in range(size):
+        stages.append(stored(partial(shrink, stages[-1], first + within)))
+    return [view(stage, planes.shape[1:]) for stage in stages[1:]]
 
 
 def run_some(

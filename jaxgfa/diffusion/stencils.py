@@ -54,7 +54,8 @@ def axial(scene: Scene) -> Links:
 
 def axial_in_place(scene: Scene) -> Links:
     """`axial`, with each link worked out at both its ends, so that a step needs no stored field."""
-    here, fields, wires = (0,) * scene.ndim, [], []
+    here, wires = (0,) * scene.ndim, []
+    fields: list[Array] = []
     for axis, weight in axial_weights(scene.spacing).items():
         for offset, pair in ((axis, (axis, here)), (opposite(axis), (here, opposite(axis)))):
             slope = scene.slope(rise(scene.padded, scene.shape, *pair), axis)

@@ -10,6 +10,7 @@ from jax import Array
 from jaxgfa.diffusion.scene import squared_norm
 from jaxgfa.diffusion.stencils import central_difference
 from jaxgfa.grid.checks import check_number, is_traced
+from jaxgfa.grid.compiling import stored_sum
 from jaxgfa.grid.layout import Grid, admit
 from jaxgfa.grid.neighbours import or_else, safe_sqrt, unit, view
 from jaxgfa.grid.quantiles import quantile
@@ -68,10 +69,15 @@ class ITKThreshold(GradientRule):
         assign(self, conductance=check_number("conductance", self.conductance))
 
     def measure(self, planes: Array, grid: Grid) -> Array:
-        padded = grid.pad(planes, 1)
-        slopes = (
-            central_difference(padded, planes.shape[1:], unit(axis, grid.ndim)) / (2 * h)
-            for axis, h in enumerate(grid.spacing)
-        )
-        count = jnp.maximum((~jnp.isnan(planes[0])).sum(), 1)
-        return self.conductance * safe_sqrt(2 * squared_norm(*slopes).sum() / count)
+        padded, shape = grid.pad(planes, 1), planes.shape[1:]
+
+        def squares() -> Array:
+            return squared_norm(
+                *(
+                    central_difference(padded, shape, unit(axis, grid.ndim)) / (2 * h)
+                    for axis, h in enumerate(grid.spacing)
+                )
+            )
+
+        count = jnp.maximum(stored_sum(lambda: (planes[0] == planes[0]).astype(planes.dtype)), 1)
+        return self.conductance * safe_sqrt(2 * stored_sum(squares) / count)

@@ -1,6 +1,7 @@
 """From file to file, whatever the filter."""
 
 import hashlib
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -88,7 +89,7 @@ def filter_file(
     with output_for(target, picture, handling.as_float, job) as output:
         first, tiles = output.finished()
         for index, (plan, frame) in list(enumerate(work))[first:]:
-            shares_shape = frame.grid.ndim == 2 and max(plan.tile) <= 1024 < np.prod(frame.shape)
+            shares_shape = frame.grid.ndim == 2 and max(plan.tile) <= 1024 < math.prod(frame.shape)
             for done, count in stream(
                 plan.sweeps,
                 frame,

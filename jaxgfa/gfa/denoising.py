@@ -64,7 +64,7 @@ def _on_volume(
         names = grid.split.names if grid.split and grid.is_shard else (None,) * 3
         margin = [r * (name is not None) for r, name in zip(reach, names, strict=True)]
         slices = jnp.moveaxis(grid.pad(planes, margin)[0], axis, 0)
-        result = _by_triples(partial(on_image, noise=_across_slices(noise, axis)), slices)
+        result = _by_triples(lambda triple: on_image(triple, _across_slices(noise, axis)), slices)
         return view(jnp.moveaxis(result, 0, axis)[None], planes.shape[1:])
 
     return grid.by_shard(on_shard, planes, reach, period)

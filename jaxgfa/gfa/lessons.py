@@ -75,7 +75,7 @@ def learn(
 
     def loss(params: Any, batch: Batch) -> Array:
         error = or_else(errors(params, batch, method), 0).reshape(len(batch[0]), -1) / unit
-        # By the logarithm, an easy crop counts as much as a hard one, as it does in a mean of PSNRs.
+        # By the logarithm, an easy crop counts as much as a hard one, as in a mean of PSNRs.
         squares = (error**2).mean(axis=1)
         return squares.mean() if method else jnp.log(squares + 4e-3).mean()
 

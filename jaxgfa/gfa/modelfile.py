@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -24,7 +25,7 @@ VERSION = 1
 #: Limits on a file, far above any real model.
 MOST_BYTES, MOST_REACH = 2**28, 512
 
-NETWORKS: dict[str, type[Network]] = {
+NETWORKS: dict[str, Callable[..., Network]] = {
     "staged": Staged,
     "single": Single,
     "paper": Paper,
@@ -72,11 +73,12 @@ def read(path: str | os.PathLike[str], *, checked: bool = True) -> Parts:
 def _unpack(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not zipfile.is_zipfile(file):
         raise ValueError("it is not a jaxgfa model file, or it is cut short")
+    with zipfile.ZipFile(file) as packed:
+        if sum(entry.file_size for entry in packed.infolist()) > MOST_BYTES:
+            raise ValueError(f"it unpacks to more than the limit of {MOST_BYTES:,} bytes")
     with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         if "jaxgfa" not in archive:
             raise ValueError("it is not a jaxgfa model file")
-        if sum(entry.file_size for entry in archive.zip.infolist()) > MOST_BYTES:
-            raise ValueError(f"it unpacks to more than the limit of {MOST_BYTES:,} bytes")
         header = json.loads(archive["jaxgfa"].item())
         if header["version"] > VERSION:
             raise ValueError(

@@ -1,7 +1,7 @@
 """What the networks of all recipes have in common."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -51,6 +51,11 @@ class Network(nn.Module):
     def __call__(self, padded: Array, setting: Setting) -> Array:
         """The filtered planes within that margin. Their lengths are multiples of the period."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def run(self, params: Any, padded: Array, setting: Setting) -> Array:
+        """The network with these weights."""
+        return cast(Array, self.apply({"params": params}, padded, setting))
 
     @nn.nowrap
     def example(self) -> tuple[int, Any]:

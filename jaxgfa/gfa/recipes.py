@@ -113,7 +113,7 @@ def _kernels(teacher: Teacher, planes: np.ndarray, radius: int) -> np.ndarray:
     if SCHEMES[process.scheme].is_implicit:
         process, steps = dataclasses.replace(process, scheme="explicit"), None
     grid = teacher.grid
-    where = {"channel_axis": grid.channel_axis, "spacing": grid.spacing}
+    where: Any = {"channel_axis": grid.channel_axis, "spacing": grid.spacing}
     image = grid.channels_back(planes)
     kernels = np.array(
         diffusion_kernels(image, process, teacher.time, radius=radius, steps=steps, **where)

@@ -24,7 +24,7 @@ def filter_planes(planes: Array, network: Network, params: Any, scale: Any, grid
     """Filter planes, in tiles that bound the memory and fit a CPU's cache."""
 
     def on_tile(padded: Array) -> Array:
-        return network.apply({"params": params}, padded, Setting(grid, scale))
+        return network.run(params, padded, Setting(grid, scale))
 
     def tiled(planes: Array, grid: Grid) -> Array:
         pixels = network.working_pixels * (1 if jax.default_backend() == "cpu" else 16)
@@ -43,7 +43,7 @@ def full_radius(network: Network, grid: Grid) -> int:
 
 @compiled("network", "radius")
 def kernels_at(
-    data: Data, network: Network, params: Any, scale: Any, pixels: Array, radius: int
+    data: Data, network: Network, params: Any, scale: Any, pixels: Any, radius: int
 ) -> Array:
     """The kernels of some pixels: the derivative of each, with the MLPs' answers held fixed."""
     grid, period, reach = data.grid, network.period, np.array(network.reach(data.grid))
@@ -58,7 +58,7 @@ def kernels_at(
         around = lax.dynamic_slice(padded, jnp.insert(pixel - within + period, 0, 0), size)
 
         def value(around: Array) -> Array:
-            return network.apply({"params": params}, around, setting)[0, *within]
+            return network.run(params, around, setting)[0, *within]
 
         weights = jnp.pad(or_else(jax.grad(value)(around)[0], 0), radius)
         weights = lax.dynamic_slice(weights, within + reach, (2 * radius + 1,) * grid.ndim)

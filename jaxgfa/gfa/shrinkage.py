@@ -43,7 +43,7 @@ class Level(NamedTuple):
 
     def within(self, rows: int, columns: int) -> "Level":
         """The same for the patches in the middle."""
-        return Level(*(_middle(part, rows, columns) for part in self[:-1]), self.covariance)
+        return self._make([*(_middle(part, rows, columns) for part in self[:-1]), self.covariance])
 
 
 class Factor(nn.Module):

@@ -108,8 +108,8 @@ class Staged(Network):
         )
 
     def _conduct(self, rescale: Any, earlier: Iterator[Array], s2: Array) -> Array:
-        before = next(earlier, None)
-        before = 0.5 if before is None else view(before, s2.shape)
+        field = next(earlier, None)
+        before = 0.5 if field is None else view(field, s2.shape)
         factor = 1 + rescale(1 / (1 + s2), before).astype(s2.dtype)
         return CONDUCTANCES[self.conductance](s2 * factor**2)
 

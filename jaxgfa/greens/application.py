@@ -1,13 +1,17 @@
 """Applying kernels that differ from pixel to pixel."""
 
+import itertools
+import math
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxgfa.grid.checks import as_real
 from jaxgfa.grid.compiling import EXACT, compiled
 from jaxgfa.grid.layout import Data, admit
-from jaxgfa.grid.neighbours import Shape, grown, or_else, unit, view
+from jaxgfa.grid.neighbours import Shape, grown, or_else, rise, unit, view
 
 
 def apply_kernels(
@@ -58,11 +62,14 @@ def neighbourhoods(padded: Array, shape: Shape, window: Shape) -> Array:
 
 def differences(padded: Array, shape: Shape, window: Shape) -> Array:
     """`neighbourhoods` less each pixel itself; zero where a pixel is missing."""
-    return or_else(neighbourhoods(padded, shape, window) - view(padded, shape), 0)
+    offsets = itertools.product(*(range(-(n // 2), n // 2 + 1) for n in window))
+    if math.prod(window) > 125:  # too many to compile one by one
+        return or_else(neighbourhoods(padded, shape, window) - view(padded, shape), 0)
+    return jnp.stack([rise(padded, shape, offset) for offset in offsets])
 
 
 @compiled()
-def _apply(data: Data, kernels: Array) -> Array:
+def _apply(data: Data, kernels: Array | np.ndarray) -> Array:
     planes, window = data.planes(), kernels.shape[data.grid.ndim :]
     around = differences(data.grid.pad(planes, [n // 2 for n in window]), data.shape, window)
     kernels = kernels.astype(planes.dtype).reshape(*data.shape, -1)

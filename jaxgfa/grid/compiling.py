@@ -35,7 +35,8 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
             bound = inspect.signature(function).bind(*args, **kwargs).arguments
             fixed = {name: bound.pop(name) for name in static}
             image = jax.tree.leaves(bound[next(iter(bound))])[0]
-            return on_automatic_axes(lambda bound: function(**bound, **fixed), image, bound)
+            given = functools.partial(function, **fixed)
+            return on_automatic_axes(lambda bound: given(**bound), image, bound)
 
         nested = jax.jit(on_any_mesh, static_argnames=static)
         options = {"xla_cpu_prefer_vector_width": 512}
@@ -62,6 +63,11 @@ def stored(compute: Callable[[], T]) -> T:
         cpu=lambda: lax.optimization_barrier(jnp.bool(True)), default=lambda: jnp.bool(True)
     )
     return lax.cond(always, compute, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(compute)))
+
+
+def stored_sum(compute: Callable[[], Array]) -> Array:
+    """The sum of `compute()`. On a CPU, a reduction fused with a stencil is many times slower."""
+    return stored(compute).sum()
 
 
 def repeat(step: Callable[[T, Array], T], state: T, count: int, until: Array | None = None) -> T:

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Offset = tuple[int, ...]
@@ -39,10 +40,10 @@ def window(radius: int, ndim: int) -> list[Offset]:
     return list(itertools.product(range(-radius, radius + 1), repeat=ndim))
 
 
-def grown(shape: Shape, margin: int | Sequence[int]) -> Shape:
+def grown(shape: Shape, margin: int | Sequence[int] | np.ndarray) -> Shape:
     """The shape with a margin on every side."""
-    margins = [margin] * len(shape) if isinstance(margin, int) else margin
-    return tuple(map(int, plus(shape, margins, margins)))
+    margins = np.broadcast_to(margin, len(shape)).tolist()
+    return plus(shape, margins, margins)
 
 
 def view(padded: Array, shape: Shape, offset: Offset | None = None) -> Array:

@@ -33,7 +33,8 @@ def blur(padded: Array, sigma: float, spacing: Sequence[float]) -> Array:
 
 def smooth(padded: Array, taps: Sequence[np.ndarray]) -> Array:
     """The mean of the valid pixels under separable, symmetric weights; missing ones stay so."""
-    sums = (or_else(padded, 0), (padded[:1] == padded[:1]).astype(padded.dtype))
+    valid = (padded[:1] == padded[:1]).astype(padded.dtype)
+    sums: tuple[Array, ...] = (or_else(padded, 0), valid)
     for axis, weights in enumerate(taps[:-1]):
         sums = stored(partial(_along, sums, axis, weights))
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxgfa.grid.compiling import stored
 from jaxgfa.grid.neighbours import Shape, grown
 
 
@@ -30,14 +31,11 @@ def in_tiles(
     if covered == tile:
         return function(padded)[:, *map(slice, shape)]
 
-    @jax.checkpoint
-    def one(corner: Array) -> Array:
-        return function(lax.dynamic_slice(padded, corner, (len(padded), *grown(tile, margin))))
-
     def place(result: Array, corner: Array) -> tuple[Array, None]:
-        return lax.dynamic_update_slice(result, one(corner), corner), None
+        window = lax.dynamic_slice(padded, corner, (len(padded), *grown(tile, margin)))
+        return lax.dynamic_update_slice(result, stored(partial(function, window)), corner), None
 
     counts = (1, *np.floor_divide(covered, tile))
-    corners = np.indices(counts).reshape(len(counts), -1).T * (1, *tile)
+    corners = jnp.asarray(np.indices(counts).reshape(len(counts), -1).T * (1, *tile))
     result, _ = lax.scan(place, jnp.zeros((len(padded), *covered), padded.dtype), corners)
     return result[:, *map(slice, shape)]

@@ -24,7 +24,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def put_in_place(finished: Path, target: Path) -> None:
-    """Give a finished file or Zarr folder its name. A folder that it replaces is moved beside it."""
+    """Give a finished file or Zarr folder its name. A replaced folder is moved beside it."""
     if finished.is_file():
         with finished.open("rb+") as file:
             os.fsync(file.fileno())

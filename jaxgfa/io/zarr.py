@@ -36,7 +36,7 @@ def read(path: Path, max_values: int) -> Picture:
         calibration = {n.upper(): step for n, step in zip(names, steps, strict=True) if n in "zyx"}
         unit = scales["axes"][-1].get("unit")
     else:
-        names = getattr(array.metadata, "dimension_names", None) or ()
+        names = getattr(array.metadata, "dimension_names", None) or []
         calibration, unit = array.attrs.get("calibration", {}), array.attrs.get("unit")
     check_size(array.shape, max_values)
     axes = "".join(name[0].upper() for name in names if name)

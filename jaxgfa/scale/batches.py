@@ -17,6 +17,8 @@ from jaxgfa.grid.compiling import compiled
 _VALUES = {"cpu": 2**19}
 _VALUES_ELSEWHERE = 2**23
 
+_SPLIT = PartitionSpec("batch")
+
 
 def map_batch(fn: Callable[[Array], Any], batch: Any) -> Any:
     """Apply a JAX function to each item of a batch of any length, on all of this host's devices.
@@ -53,7 +55,7 @@ def map_batch(fn: Callable[[Array], Any], batch: Any) -> Any:
         check_finite("batch", part, None)
         if len(part) < size:
             part = np.resize(part, (size, *part.shape[1:]))
-        return _spread(function, jax.device_put(part, NamedSharding(mesh, _SPLIT)), mesh)
+        return _spread(jax.device_put(part, NamedSharding(mesh, _SPLIT)), function, mesh)
 
     ahead = launch(0)
     results = jax.tree.map(lambda leaf: np.empty((length, *leaf.shape[1:]), leaf.dtype), ahead)
@@ -64,11 +66,8 @@ def map_batch(fn: Callable[[Array], Any], batch: Any) -> Any:
     return results
 
 
-_SPLIT = PartitionSpec("batch")
-
-
 @compiled("mesh")
-def _spread(function: Callable[[Array], Any], part: Array, mesh: Mesh) -> Any:
+def _spread(part: Array, function: Callable[[Array], Any], mesh: Mesh) -> Any:
     """Each device works alone, so that no loop waits for another's stopping time."""
     each = jax.vmap(lambda item: function(item))
     return jax.shard_map(each, mesh=mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False)(part)

@@ -149,9 +149,11 @@ def _sweep(sweep: Sweep, source: Source, target: Any, tiles: Sequence[Tile]) -> 
         data = jax.device_put(source.read(tile.window), devices[next(_turns) % len(devices)])
         pending.append((tile, sweep.run(data)))
         if len(pending) > len(devices):
-            yield store()
+            store()
+            yield
     while pending:
-        yield store()
+        store()
+        yield
 
 
 def _on_image(function: Callable[[Array], Array], data: Data) -> Array:

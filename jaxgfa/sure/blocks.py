@@ -109,7 +109,7 @@ def _cut(stack: Array, planes: Array, block: Shape) -> tuple[Array, Array]:
 
     The lattice spans the valid part of the planes. Blocks that it has no use for are NaN.
     """
-    valid, places, fresh = ~jnp.isnan(planes[0]), [], 1
+    valid, places, fresh = ~jnp.isnan(planes[0]), [], jnp.ones(())
     for axis, (length, side) in enumerate(zip(valid.shape, block, strict=True)):
         filled = valid.any(axis=tuple(set(range(valid.ndim)) - {axis}))
         room = length - filled[::-1].argmax() - side

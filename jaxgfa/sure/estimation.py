@@ -68,8 +68,8 @@ def _measure(planes: Array, grid: Grid) -> NoiseModel:
 
     count, bands = len(planes), Bands(block_shape(planes.shape[1:]))
     if bands.known.sum() < 24:
-        shares, gain, level = jnp.diag(_white_variance(planes, grid)), 0.0, 0.0
-        kernels = [None, None]
+        shares, (gain, level) = jnp.diag(_white_variance(planes, grid)), jnp.zeros(2, planes.dtype)
+        kernels: list[Array | None] = [None, None]
     else:
         shares, gain, level, spectrum = _from_blocks(planes, grid, bands, contrast)
         kernels = [bands.kernel(part) for part in spectrum] + [None]
@@ -95,7 +95,9 @@ def _from_blocks(planes: Array, grid: Grid, bands: Bands, contrast: Array) -> tu
     def in_units(correlation: Array, variance: Array) -> Array:
         return correlation * jnp.outer(safe_sqrt(variance), safe_sqrt(variance))
 
-    white_scores = covariance(white, top) * white_share(white, spectra(white, bands).mean(0), bands, blocks)
+    white_scores = covariance(white, top) * white_share(
+        white, spectra(white, bands).mean(0), bands, blocks
+    )
     shaped_scores = covariance(shaped, bands.known)
     shaped_scores *= safe_divide(spectrum[0].mean(), band_mean(spectrum[0], bands.known))
     size = safe_sqrt(safe_divide((jnp.diag(shaped_scores) * shaped.variance).mean(), contrast))

@@ -36,7 +36,9 @@ def white_share(fit: Fit, spectrum: Array, bands: Bands, blocks: Blocks) -> Arra
     return jnp.minimum(floor / level, 1) / (1 + is_uneven * jnp.minimum(0.4 * fall**2, 7))
 
 
-def correlation_belief(fit: Fit, spectra: Array, bands: Bands, blocks: Blocks, size: Array) -> Array:
+def correlation_belief(
+    fit: Fit, spectra: Array, bands: Bands, blocks: Blocks, size: Array
+) -> Array:
     """How far, from 0 to 1, a fitted spectrum is noise's.
 
     `size` is the fitted deviation over that of the whole picture: how much is at stake.
@@ -58,7 +60,9 @@ def correlation_belief(fit: Fit, spectra: Array, bands: Bands, blocks: Blocks, s
     # Edges that fill every block are even too, but their differences have heavy tails.
     is_gaussian = _ramp((fit.weights * blocks.kurtosis).sum(), 4.3, 3.8)
     side = max(bands.block)  # a larger block sees more of the same fall
-    belief = is_even * is_gaussian * _ramp(low_fall, 1.5 * side, 0.9 * side) * _ramp(low_fall, 0.4, 0.6)
+    belief = (
+        is_even * is_gaussian * _ramp(low_fall, 1.5 * side, 0.9 * side) * _ramp(low_fall, 0.4, 0.6)
+    )
     belief *= _ramp(high_fall, 1.25, 1.4)
     if len(spectra) == 1:
         return belief

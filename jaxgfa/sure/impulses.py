@@ -7,10 +7,26 @@ from jax import Array
 
 from jaxgfa.grid.compiling import stored
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import is_forward, opposite, or_else, safe_sqrt, unit, view, window
+from jaxgfa.grid.neighbours import (
+    Offset,
+    is_forward,
+    opposite,
+    or_else,
+    safe_sqrt,
+    unit,
+    view,
+    window,
+)
 from jaxgfa.sure.noise import NoiseModel
 
 ROUNDS = 2
+
+#: One of each pair of opposite neighbours, by the number of axes.
+_LINES: dict[int, list[Offset]] = {
+    1: [(1,), (2,)],
+    2: list(filter(is_forward, window(1, 2))),
+    3: [unit(axis, 3) for axis in range(3)],
+}
 
 #: How far one round looks, by the number of axes.
 REACH = {1: 2, 2: 1, 3: 1}
@@ -27,11 +43,7 @@ def remove_impulses(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
 
 
 def _one_round(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
-    offsets = {
-        1: [(1,), (2,)],
-        2: list(filter(is_forward, window(1, 2))),
-        3: [unit(axis, 3) for axis in range(3)],
-    }[grid.ndim]
+    offsets = _LINES[grid.ndim]
     padded, shape = grid.pad(planes, REACH[grid.ndim]), planes.shape[1:]
     sides = [(view(padded, shape, o), view(padded, shape, opposite(o))) for o in offsets]
     centre = or_else(planes, 0)
@@ -43,7 +55,8 @@ def _one_round(planes: Array, noise: NoiseModel, grid: Grid) -> Array:
     beyond = jnp.maximum(centre - high, low - centre)
     is_far = beyond > _FAR * safe_sqrt(noise.variance(median)) + 0.4 * (high - low)
     on_line = reduce(
-        jnp.logical_or, (jnp.maximum(abs(a - centre), abs(b - centre)) < beyond / 3 for a, b in sides)
+        jnp.logical_or,
+        (jnp.maximum(abs(a - centre), abs(b - centre)) < beyond / 3 for a, b in sides),
     )
     return jnp.where(is_far & ~on_line & (planes == planes), median, planes)
 

@@ -92,7 +92,7 @@ class NoiseModel:
         return dataclasses.replace(self, sigma=self.sigma * factor, gain=self.gain * factor**2)
 
     def stabiliser(self) -> Callable[[Array], Array]:
-        """A map of the values after which the noise is `sigma` everywhere, for `Diffusion.guide`."""
+        """A map of the values that makes the noise `sigma` everywhere, for `Diffusion.guide`."""
         return jax.tree_util.Partial(_stabilise, self)
 
     def draw(

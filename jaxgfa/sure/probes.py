@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgfa.grid.checks import check_count
-from jaxgfa.grid.compiling import EXACT
+from jaxgfa.grid.compiling import EXACT, stored_sum
 from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import or_else, rise, safe_divide, safe_sqrt, total, window
 from jaxgfa.grid.smoothing import smooth
@@ -33,15 +33,17 @@ class Probes(NamedTuple):
     left: Array
     right: Array
     variance: Array  # tr Σ, as the probes see it
-    count: Array  # of valid values
+    size: Array  # how many values are valid
 
     def risk(self, noisy: Array, result: Array, responses: Array) -> Array:
         """SURE, from a denoiser's result and its derivative along each right probe."""
-        residual = or_else(result - noisy, 0)
-        trace = jnp.vdot(self.left, or_else(responses, 0), precision=EXACT)
-        return (
-            jnp.vdot(residual, residual, precision=EXACT) + 2 * trace - self.variance
-        ) / self.count
+
+        def terms() -> Array:
+            products = self.left * or_else(responses, 0)
+            trace = products[0] if len(products) == 1 else products.sum(axis=0)
+            return or_else(result - noisy, 0) ** 2 + 2 * trace
+
+        return (stored_sum(terms) - self.variance) / self.size
 
 
 def choose_probes(probes: Any, size: int) -> int | str:
@@ -98,7 +100,7 @@ def _signs(key: Array, shape: tuple[int, ...]) -> Array:
 def nudge_for(probes: Probes, noise: NoiseModel) -> Array:
     """A multiple of the probes that is small beside the noise, and large beside rounding."""
     peak = jnp.abs(probes.right).max()
-    return jnp.where(peak > 0, safe_divide(0.2 * noise.sigma, peak), 1).astype(peak.dtype)
+    return jnp.where(peak > 0, safe_divide(0.12 * noise.sigma, peak), 1).astype(peak.dtype)
 
 
 def without_flats(planes: Array, grid: Grid) -> Array:

@@ -2,19 +2,20 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxgfa.grid.checks import check_key, is_traced
 from jaxgfa.grid.compiling import compiled
 from jaxgfa.grid.layout import Data, Spacing, admit
-from jaxgfa.grid.neighbours import or_else
 from jaxgfa.sure.noise import NoiseModel, as_noise
 from jaxgfa.sure.probes import Probes, choose_probes, draw_probes
+
+T = TypeVar("T")
 
 
 def sure_risk(
@@ -65,16 +66,11 @@ def sure_risk(
     return drawn.risk(data.planes(), *along_probes(on_planes, planes, drawn.right))
 
 
-def along_probes(
-    function: Callable[[Array], Array], planes: Array, tangents: Array, nudge: Array | None = None
-) -> tuple[Array, Array]:
-    """A function's value, and its derivative along each tangent; with a `nudge`, its secant."""
-    if nudge is not None:
-        values = lax.map(function, jnp.concatenate([planes[None], planes + nudge * tangents]))
-        return values[0], or_else(values[1:] - values[0], 0) / nudge
+def along_probes(function: Callable[[Array], T], planes: Array, tangents: Array) -> tuple[T, T]:
+    """A function's value, and its derivative along each tangent."""
     if len(tangents) == 1:
         value, response = jax.jvp(function, (planes,), (tangents[0],))
-        return value, response[None]
+        return value, jax.tree.map(lambda leaf: leaf[None], response)
     return jax.vmap(lambda t: jax.jvp(function, (planes,), (t,)), out_axes=(None, 0))(tangents)
 
 

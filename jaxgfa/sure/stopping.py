@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxgfa.diffusion.driver import replayed
+from jaxgfa.diffusion.driver import group_of_steps, group_size, replayed
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import SCHEMES, Diffusion, check_process
 from jaxgfa.grid.checks import check_count, check_key, check_number
@@ -65,8 +65,7 @@ class SureResult:
 
 class _Search(NamedTuple):
     steps: Array
-    planes: Array
-    tangents: Array
+    stack: Array  # the planes, and beside them what each probe has become
     risk: Array
     best: Array
     best_planes: Array
@@ -88,7 +87,7 @@ def diffuse_sure(
     """Diffuse until the estimated error is least.
 
     The stop is the first local minimum of SURE that holds for half as many steps again, and for
-    longer where the risk rises by no more than chance. Under differentiation the stopping time is a constant.
+    longer where the risk rises by no more than chance. Under differentiation it is a constant.
 
     Args:
         image: The noisy signal, image or volume.
@@ -165,9 +164,25 @@ def _find_least(
     count: int | str,
 ) -> _Search:
     probes = draw_probes(noisy, noise, grid, key, count)
-    wiggle = 16 * (probes.variance / probes.count) / probes.count
-    # The curvature stencil chatters, and its true derivative explodes while the image does not.
-    nudge = nudge_for(probes, noise) if process.stencil == "curvature" else None
+    wiggle = 16 * (probes.variance / probes.size) / probes.size
+    size = min(group_size(process, pace, grid, noisy.shape[1:]), 3)  # each step holds memory
+    # A random probe rides along as a nudged copy of the image, which costs just one more step.
+    # So does an exact one under the curvature stencil, whose true derivative explodes.
+    by_secant = count != "exact" or process.stencil == "curvature"
+    nudge = nudge_for(probes, noise)
+
+    def steps_of(stack: Array, first: Array) -> list[Array]:
+        group = partial(
+            group_of_steps, process=process, pace=pace, grid=grid, first=first, size=size
+        )
+        if by_secant:
+            return jax.vmap(group)(stack)
+        planes, tangents = along_probes(group, stack[0], stack[1:])
+        return [jnp.concatenate([a[None], b]) for a, b in zip(planes, tangents, strict=True)]
+
+    def risk_of(stack: Array) -> Array:
+        responses = (stack[1:] - stack[0]) * (1 / nudge) if by_secant else stack[1:]
+        return probes.risk(noisy, stack[0], responses)
 
     def unfinished(state: _Search) -> Array:
         # With few values the risk wiggles, so a rise that chance explains is followed further.
@@ -176,17 +191,17 @@ def _find_least(
         return state.steps < jnp.minimum(state.best + patience, pace.count)
 
     def advance(state: _Search) -> _Search:
-        time, lengths = pace.at(state.steps, noisy.dtype)
-        step = partial(process.step, time=time, lengths=lengths, grid=grid)
-        planes, tangents = along_probes(step, state.planes, state.tangents, nudge)
-        risk, steps = probes.risk(noisy, planes, tangents), state.steps + 1
-        is_best = (risk < state.risk[state.best]) & (probes.variance > 0)
-        best = jnp.where(is_best, steps, state.best)
-        best_planes = jnp.where(is_best, planes, state.best_planes)
-        return _Search(steps, planes, tangents, state.risk.at[steps].set(risk), best, best_planes)
+        steps, _, risks, best, best_planes = state
+        for stack in steps_of(state.stack, state.steps):
+            risk, steps = risk_of(stack), steps + 1
+            is_best = (risk < risks[best]) & (probes.variance > 0) & (steps <= pace.count)
+            best, risks = jnp.where(is_best, steps, best), risks.at[steps].set(risk, mode="drop")
+            best_planes = jnp.where(is_best, stack[0], best_planes)
+        return _Search(jnp.minimum(steps, pace.count), stack, risks, best, best_planes)
 
-    risk = jnp.full(pace.count + 1, jnp.nan, noisy.dtype).at[0].set(probes.variance / probes.count)
-    zero = jnp.int32(0)
-    return lax.while_loop(
-        unfinished, advance, _Search(zero, noisy, probes.right, risk, zero, noisy)
+    risks = jnp.full(pace.count + 1, jnp.nan, noisy.dtype).at[0].set(probes.variance / probes.size)
+    beside = noisy + nudge * probes.right if by_secant else probes.right
+    start = _Search(
+        jnp.int32(0), jnp.concatenate([noisy[None], beside]), risks, jnp.int32(0), noisy
     )
+    return lax.while_loop(unfinished, advance, start)

@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 import signal
 import socket
@@ -40,13 +39,21 @@ def run(capsys):
     return run
 
 
+def names_in(folder="."):
+    return [path.name for path in Path(folder).iterdir()]
+
+
 def opened(path):
     with Image.open(path) as image:
         return np.asarray(image)
 
 
 def test_help_does_not_import_jax():
-    run = subprocess.run([sys.executable, "-X", "importtime", *JAXGFA[1:], "denoise", "--help"], capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", *JAXGFA[1:], "denoise", "--help"],
+        capture_output=True,
+        text=True,
+    )
     assert "--output" in run.stdout
     assert "jax" not in run.stderr.split()
 
@@ -69,7 +76,10 @@ def test_denoise_tells_what_it_found_and_draws_it(run):
     ("flags", "process"),
     [
         ("--threshold 12", Diffusion("lorentzian", 12)),
-        ("--threshold itk:2 --stencil gradient --scheme aos", Diffusion("lorentzian", ITKThreshold(2), stencil="gradient", scheme="aos")),
+        (
+            "--threshold itk:2 --stencil gradient --scheme aos",
+            Diffusion("lorentzian", ITKThreshold(2), stencil="gradient", scheme="aos"),
+        ),
     ],
 )
 def test_diffuse_is_the_librarys(flags, process, run):
@@ -90,17 +100,25 @@ def test_train_info_and_apply(run):
 
 def test_a_folder_goes_on_past_bad_files_and_resumes(run):
     whole = Path("in.png").read_bytes()
-    for name, content in {"a.png": whole, "cut.png": whole[:99], "e\x1b[2J.png": b"", "z.png": whole, "notes.txt": b""}.items():
+    for name, content in {
+        "a.png": whole,
+        "cut.png": whole[:99],
+        "e\x1b[2J.png": b"",
+        "z.png": whole,
+        "notes.txt": b"",
+    }.items():
         Path("many", name).write_bytes(content)
     status, out, err = run(f"diffuse many -o done --format tif {BLUR}")
-    assert (status, sorted(os.listdir("done")), len(out.splitlines())) == (1, ["a.tif", "z.tif"], 2)
+    assert (status, sorted(names_in("done")), len(out.splitlines())) == (1, ["a.tif", "z.tif"], 2)
     passed_over, cut, empty, summary = err.splitlines()
     assert "notes.txt" in passed_over
     assert "cut.png" in cut
     assert r"e\x1b[2J.png" in empty
     assert "2 done, 0 skipped, 2 failed" in summary
     Path("done/z.tif").unlink()
-    assert "1 done, 1 skipped" in run(f"diffuse many -o done --format tif {BLUR} --skip-existing")[2]
+    assert (
+        "1 done, 1 skipped" in run(f"diffuse many -o done --format tif {BLUR} --skip-existing")[2]
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,18 +149,34 @@ def test_a_mistake_is_one_line_and_changes_nothing(line, message, run):
     assert status != 0
     assert (out, len(err.splitlines())) == ("", 1)
     assert message in err
-    assert sorted(os.listdir()) == ["in.png", "many"]
+    assert sorted(names_in()) == ["in.png", "many"]
     close(opened("in.png"), BYTES, 0)
 
 
 def test_ctrl_c_stops_and_leaves_no_partial_file():
     np.save("big.npy", blocks(600, 600))
-    process = subprocess.Popen([*JAXGFA, *f"diffuse big.npy -o many/out.npy --tile 64 --threshold 1 --time 999".split()])
-    while process.poll() is None and not os.listdir("many"):
+    process = subprocess.Popen(
+        [
+            *JAXGFA,
+            *[
+                "diffuse",
+                "big.npy",
+                "-o",
+                "many/out.npy",
+                "--tile",
+                "64",
+                "--threshold",
+                "1",
+                "--time",
+                "999",
+            ],
+        ]
+    )
+    while process.poll() is None and not names_in("many"):
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
-    assert os.listdir("many") == []
+    assert names_in("many") == []
 
 
 def test_two_processes_write_each_file_once(run):
@@ -151,7 +185,10 @@ def test_two_processes_write_each_file_once(run):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     line = f"diffuse many -o shared {BLUR} --coordinator {address} --num-processes 2 --process-id"
-    processes = [subprocess.Popen([*JAXGFA, *line.split(), rank], stdout=subprocess.PIPE, text=True) for rank in "01"]
+    processes = [
+        subprocess.Popen([*JAXGFA, *line.split(), rank], stdout=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
     written = [process.communicate()[0].count(" -> ") for process in processes]
     assert (written, [process.returncode for process in processes]) == ([3, 2], [0, 0])
     run(f"diffuse many -o alone {BLUR}")

@@ -11,7 +11,9 @@ def fischl_step(image, conductance, dt=0.25):
     gx, gy = (ndimage.correlate(image, mask, mode="nearest") for mask in (SOBEL, SOBEL.T))
     c, u = np.pad(conductance(np.hypot(gx, gy)), 1), np.pad(image, 1)
     sides = [np.s_[:-2, 1:-1], np.s_[2:, 1:-1], np.s_[1:-1, :-2], np.s_[1:-1, 2:]]
-    return image * (1 - dt / 2 * sum(c[s] for s in sides)) + dt / 2 * sum(c[s] * u[s] for s in sides)
+    return image * (1 - dt / 2 * sum(c[s] for s in sides)) + dt / 2 * sum(
+        c[s] * u[s] for s in sides
+    )
 
 
 def axial_matrix(image, conductance, spacing):

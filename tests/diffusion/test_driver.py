@@ -50,16 +50,22 @@ def test_conductances_follow_their_formulas(name, formula):
 def test_an_impulse_reaches_variance_twice_the_time(scheme):
     spacing, impulse = (0.03, 0.01), np.zeros((21, 61))
     impulse[10, 30] = 1
-    spread = np.asarray(diffuse(impulse, Diffusion("linear", 1, scheme=scheme), 8e-4, spacing=spacing))
+    spread = np.asarray(
+        diffuse(impulse, Diffusion("linear", 1, scheme=scheme), 8e-4, spacing=spacing)
+    )
     for places, h in zip(np.indices(impulse.shape), spacing, strict=True):
-        assert (spread * ((places - places.mean()) * h) ** 2).sum() == pytest.approx(16e-4, rel=1e-3)
+        assert (spread * ((places - places.mean()) * h) ** 2).sum() == pytest.approx(
+            16e-4, rel=1e-3
+        )
 
 
 def test_long_fed_cycles_survive_float32():
     image = blocks(40, 40, sigma=0.2)
     fed = diffuse(image, Diffusion("linear", 1, scheme="fed"), 264.0, steps=3)
     with jax.enable_x64():
-        close(fed, diffuse(image.astype(float), Diffusion("linear", 1, scheme="fed"), 264.0, steps=3))
+        close(
+            fed, diffuse(image.astype(float), Diffusion("linear", 1, scheme="fed"), 264.0, steps=3)
+        )
     close(fed, ndimage.gaussian_filter(image, 528**0.5, truncate=8), 0.01)
 
 
@@ -68,7 +74,10 @@ def test_presmoothing_is_a_gaussian_before_the_gradient():
     seen = ndimage.gaussian_filter1d(signal, 1.1, mode="constant", radius=3)
     seen /= ndimage.gaussian_filter1d(np.ones(50), 1.1, mode="constant", radius=3)
     flux = np.pad(np.diff(signal) / (1 + (np.diff(seen) / 0.05) ** 2), 1)
-    close(diffuse(signal, Diffusion("lorentzian", 0.05, presmooth=1.1), 0.25), signal + np.diff(flux) / 4)
+    close(
+        diffuse(signal, Diffusion("lorentzian", 0.05, presmooth=1.1), 0.25),
+        signal + np.diff(flux) / 4,
+    )
 
 
 def test_channels_share_one_conductance():
@@ -97,7 +106,9 @@ def test_invariants(seed, threshold, power, offset):
     image = np.where(rng.random((14, 14)) < 0.1, np.nan, rng.random((14, 14))).astype("f")
 
     def run(image, scale=1):
-        return np.asarray(diffuse(image, Diffusion("charbonnier", threshold * scale, presmooth=0.5), 1.0))
+        return np.asarray(
+            diffuse(image, Diffusion("charbonnier", threshold * scale, presmooth=0.5), 1.0)
+        )
 
     result = run(image)
     assert np.nanmean(result) == pytest.approx(np.nanmean(image), abs=1e-6)
@@ -118,14 +129,18 @@ def test_a_schedule_sees_the_time_and_the_image():
         return jnp.where(time < 0.49, 0.1, 0.02) + 0 * image[0, 0]
 
     image = blocks(20, 24)
-    expected = diffuse(diffuse(image, Diffusion("lorentzian", 0.1), 0.5), Diffusion("lorentzian", 0.02), 0.5)
+    expected = diffuse(
+        diffuse(image, Diffusion("lorentzian", 0.1), 0.5), Diffusion("lorentzian", 0.02), 0.5
+    )
     close(diffuse(image, Diffusion("lorentzian", schedule), 1.0), expected)
 
 
 def test_cannys_rule_is_a_quantile_of_the_slopes():
     image = blocks(20, 24)
     slopes = np.abs(np.concatenate([np.diff(image, axis=axis).ravel() for axis in (0, 1)]))
-    assert CannyThreshold(0.9)(0, image) == pytest.approx(np.quantile(slopes, 0.9, method="inverted_cdf"))
+    assert CannyThreshold(0.9)(0, image) == pytest.approx(
+        np.quantile(slopes, 0.9, method="inverted_cdf")
+    )
     close(diffuse(np.ones((20, 24)), Diffusion("tukey", CannyThreshold()), 1.0), np.ones((20, 24)))
 
 

@@ -27,7 +27,9 @@ def test_a_file_gets_the_arrays_result_and_another_size_compiles_nothing(tmp_pat
 def test_alpha_is_kept_and_hidden_colour_does_not_bleed(tmp_path):
     alpha, results = np.where(np.indices(BYTES.shape)[1] < 60, 200, 0).astype("uint8"), []
     for hidden in (0, 255):
-        Image.fromarray(np.dstack([np.where(alpha, BYTES, hidden).astype("uint8"), alpha])).save(tmp_path / "in.png")
+        Image.fromarray(np.dstack([np.where(alpha, BYTES, hidden).astype("uint8"), alpha])).save(
+            tmp_path / "in.png"
+        )
         denoise_file(tmp_path / "in.png", tmp_path / "out.png", force=True)
         results.append(imagecodecs.imread(tmp_path / "out.png"))
     close(results[0][:, :60], results[1][:, :60], 0)
@@ -107,7 +109,11 @@ def test_an_interrupted_zarr_is_no_output_and_is_resumed(tmp_path):
 def test_ome_zarr_keeps_its_axes_and_scale(version, tmp_path):
     level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 0.5, 0.5]}]}
     scales = {"multiscales": [{"axes": [{"name": n} for n in "cyx"], "datasets": [level]}]}
-    group = zarr.open_group(tmp_path / "in.zarr", zarr_format=version, attributes={"ome": scales} if version == 3 else scales)
+    group = zarr.open_group(
+        tmp_path / "in.zarr",
+        zarr_format=version,
+        attributes={"ome": scales} if version == 3 else scales,
+    )
     group.create_array("0", data=np.stack([BYTES] * 3))
     assert len(denoise_file(tmp_path / "in.zarr", tmp_path / "out.zarr")) == 3
     result = io.read(tmp_path / "out.zarr")

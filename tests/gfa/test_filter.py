@@ -80,7 +80,9 @@ def test_tiles_within_a_call_leave_no_seams(monkeypatch):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_large_image_takes_little_memory(recipe):
     gfa = pretrained("perona-malik", 0.05, recipe=recipe)
-    compiled = jax.jit(lambda x: gfa(x)).lower(jax.ShapeDtypeStruct((2048, 2048), "float32")).compile()
+    compiled = (
+        jax.jit(lambda x: gfa(x)).lower(jax.ShapeDtypeStruct((2048, 2048), "float32")).compile()
+    )
     assert compiled.memory_analysis().temp_size_in_bytes <= 24 * 4 * 2048**2
 
 

@@ -69,4 +69,6 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     monkeypatch.setattr(np, "savez", full_disk)
     with pytest.raises(OSError, match="space"):
         pretrained("perona-malik", 0.05).save(tmp_path / "model.npz")
-    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("model.npz", b"old")]
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [
+        ("model.npz", b"old")
+    ]

@@ -32,7 +32,15 @@ def test_a_filter_learns_and_reports_its_fidelity(recipe, shape, grid, tmp_path)
 
 def test_the_paper_recipe_repeats_from_a_key_and_learns_from_distortions():
     def trained(seed, **options):
-        return train_gfa([blocks(200)], EDGES, 3.0, recipe="paper", updates=40, key=jax.random.key(seed), **options)
+        return train_gfa(
+            [blocks(200)],
+            EDGES,
+            3.0,
+            recipe="paper",
+            updates=40,
+            key=jax.random.key(seed),
+            **options,
+        )
 
     signal, gfa = blocks(200, seed=1), trained(0)
     close(trained(0)(signal), gfa(signal), 0)

@@ -6,6 +6,7 @@ from scipy import ndimage
 from jaxgfa import Diffusion, apply_kernels, diffuse, diffusion_kernels
 from jaxgfa.gfa.shipped import REFERENCE_PROCESSES
 from jaxgfa.greens.basis import principal_components, smooth_kernels
+from tests.diffusion.oracles import axial_matrix
 from tests.helpers import blocks, close, directional_check, noisy, psnr
 
 
@@ -27,12 +28,28 @@ def test_kernels_that_cover_the_steps_are_exact(shape, options):
     close(apply_kernels(image, kernels), diffuse(image, process, time, steps=steps))
 
 
+def test_short_kernels_follow_equation_22_with_renormalising():
+    signal = blocks(12).astype(float)
+    actual = diffusion_kernels(signal, Diffusion("lorentzian", 0.05), 2.0, radius=2)
+    kernels = np.tile([0.0, 0, 1, 0, 0], (12, 1))
+    for _ in range(8):
+        mask = np.eye(12) + axial_matrix(signal, lambda g: 1 / (1 + (g / 0.05) ** 2), [1]) / 4
+        wide = np.pad(kernels, [(0, 0), (1, 1)])
+        for x in range(12):
+            near = [i for i in (-1, 0, 1) if 0 <= x + i < 12]
+            kernels[x] = sum(mask[x, x + i] * wide[x + i, 1 - i : 6 - i] for i in near)
+        kernels, signal = kernels / kernels.sum(1, keepdims=True), mask @ signal
+    close(actual, kernels)
+
+
 @pytest.mark.parametrize("name", REFERENCE_PROCESSES)
-def test_radius_10_reproduces_the_reference_processes(name, grey):
+def test_kernels_close_in_on_the_reference_processes(name, grey):
     image, process = noisy(grey[100:148, 100:148], 0.03), REFERENCE_PROCESSES[name]
-    kernels = diffusion_kernels(image, process, 12.5, radius=10)
-    close(kernels.sum((-2, -1)), np.ones((48, 48)), 1e-5)
-    assert psnr(apply_kernels(image, kernels), np.asarray(diffuse(image, process, 12.5))) > 65
+    reference = np.asarray(diffuse(image, process, 12.5))
+    kernels = (diffusion_kernels(image, process, 12.5, radius=radius) for radius in (5, 10, 15))
+    short, middling, wide = (psnr(apply_kernels(image, k), reference) for k in kernels)
+    assert short + 10 < middling < wide - 10
+    assert wide > 80
 
 
 def test_one_kernel_everywhere_is_a_correlation(rng):
@@ -43,7 +60,9 @@ def test_one_kernel_everywhere_is_a_correlation(rng):
 
 def test_kernels_under_grad_and_vmap():
     def filtered(image, threshold):
-        return apply_kernels(image, diffusion_kernels(image, Diffusion("lorentzian", threshold), 1, radius=2))
+        return apply_kernels(
+            image, diffusion_kernels(image, Diffusion("lorentzian", threshold), 1, radius=2)
+        )
 
     signals = np.stack([blocks(12, seed=seed) for seed in (0, 1)])
     close(jax.vmap(filtered, (0, None))(signals, 0.1)[1], filtered(signals[1], 0.1))

@@ -20,7 +20,9 @@ FUNCTIONS = {
     "diffuse_sure": jaxgfa.diffuse_sure,
     "denoise": jaxgfa.denoise,
     "filter": lambda x, **grid: jaxgfa.pretrained("perona-malik", 0.05)(x, **grid),
-    "train_gfa": lambda x, mask=None, **grid: jaxgfa.train_gfa([x], EDGES, 1.0, mask=[mask], **grid),
+    "train_gfa": lambda x, mask=None, **grid: jaxgfa.train_gfa(
+        [x], EDGES, 1.0, mask=[mask], **grid
+    ),
 }
 
 BAD = {

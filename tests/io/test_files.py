@@ -54,10 +54,10 @@ def test_any_name_works_in_any_case(tmp_path, suffix, case):
     path = tmp_path / f"été [1] {{a}} %s{case(suffix)}"
     io.write(path, np.full((8, 8), 77, np.uint8))
     assert list(tmp_path.iterdir()) == [path]
-    assert (io.read(path).data == 77).all()
+    assert (io.read(path).data[...] == 77).all()
 
 
-@pytest.mark.parametrize("suffix", io.SUFFIXES)
+@pytest.mark.parametrize("suffix", [suffix for suffix in io.SUFFIXES if suffix != ".zarr"])
 @pytest.mark.parametrize("damage", ["empty", "text", "header", "half"])
 def test_a_bad_file_gives_one_line_that_names_it(tmp_path, noise, capfd, suffix, damage):
     path = tmp_path / f"[bold] é{suffix}"

@@ -43,8 +43,13 @@ def test_an_image_split_in_space_stays_split(name, kind):
 
 
 def test_a_step_exchanges_only_halos():
-    assert collectives(FUNCTIONS["diffuse"], sharded(IMAGE, AxisType.Explicit)) == ["collective-permute"] * 2
-    assert set(collectives(FUNCTIONS["diffuse"], sharded(IMAGE, AxisType.Auto))) == {"collective-permute"}
+    assert (
+        collectives(FUNCTIONS["diffuse"], sharded(IMAGE, AxisType.Explicit))
+        == ["collective-permute"] * 2
+    )
+    assert set(collectives(FUNCTIONS["diffuse"], sharded(IMAGE, AxisType.Auto))) == {
+        "collective-permute"
+    }
 
 
 @BOTH_KINDS
@@ -57,7 +62,10 @@ def test_gradients_pass_through_halos(kind):
 
 @BOTH_KINDS
 def test_a_sharded_batch_needs_no_collective(kind):
-    batch, each = np.stack([blocks(16, 16, seed=seed) for seed in range(4)]), jax.vmap(FUNCTIONS["diffuse"])
+    batch, each = (
+        np.stack([blocks(16, 16, seed=seed) for seed in range(4)]),
+        jax.vmap(FUNCTIONS["diffuse"]),
+    )
     assert not collectives(each, sharded(batch, kind))
     close(each(sharded(batch, kind)), each(batch), 1e-5)
 

@@ -18,7 +18,11 @@ def test_diffuse_is_lazy_and_exact_on_ragged_chunks():
 
     chunks, mask = da.from_array(IMAGE, (50, 40)), IMAGE < 0.75
     assert isinstance(diffuse(chunks.map_blocks(never, meta=IMAGE[:0, :0]), EDGES, 1.0), da.Array)
-    close(diffuse(chunks, EDGES, 2.0, mask=mask).compute(), diffuse(IMAGE, EDGES, 2.0, mask=mask), 1e-5)
+    close(
+        diffuse(chunks, EDGES, 2.0, mask=mask).compute(),
+        diffuse(IMAGE, EDGES, 2.0, mask=mask),
+        1e-5,
+    )
     with pytest.raises(ValueError, match="reaches everywhere"):
         diffuse(chunks, Diffusion("tukey", 1, scheme="aos"), 1.0)
 

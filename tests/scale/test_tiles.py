@@ -58,7 +58,11 @@ def test_a_filter_knows_its_halo_and_integers_are_rounded():
 
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((101, 87), {"hot_pixels": True}), ((101, 87), {"method": "diffusion"}), ((12, 110, 20), {"method": "gfa"})],
+    [
+        ((101, 87), {"hot_pixels": True}),
+        ((101, 87), {"method": "diffusion"}),
+        ((12, 110, 20), {"method": "gfa"}),
+    ],
 )
 def test_a_fitted_denoiser_leaves_no_seams(shape, options):
     image = blocks(*shape)

@@ -24,7 +24,9 @@ def test_white_noise(shape):
 def test_photon_noise(rng):
     found = estimate_noise(3 * rng.poisson(100 * SCENE**2) + 500)
     assert found.gain == pytest.approx([3], rel=0.1)
-    assert np.asarray(found.variance(np.array([560.0, 650.0]))) == pytest.approx([180, 450], rel=0.1)
+    assert np.asarray(found.variance(np.array([560.0, 650.0]))) == pytest.approx(
+        [180, 450], rel=0.1
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,13 +52,17 @@ def test_noise_correlated_between_channels(rng):
 @pytest.mark.parametrize("margin", [0.0, 0.45, 2.0, np.nan])
 def test_a_margin_or_a_saturated_region_is_passed_over(margin):
     outside = np.hypot(*(np.indices(SCENE.shape) - 70)) > 45
-    assert estimate_noise(np.where(outside, margin, noisy(SCENE, 0.05))).sigma == pytest.approx(0.05, rel=0.07)
+    assert estimate_noise(np.where(outside, margin, noisy(SCENE, 0.05))).sigma == pytest.approx(
+        0.05, rel=0.07
+    )
 
 
 def test_clipped_and_scattered_missing_pixels_are_passed_over(rng):
     image = noisy(SCENE, 0.05)
     assert estimate_noise(image.clip(0.3, None)).sigma == pytest.approx(0.05, rel=0.1)
-    assert estimate_noise(image, mask=rng.random(SCENE.shape) > 0.1).sigma == pytest.approx(0.05, rel=0.1)
+    assert estimate_noise(image, mask=rng.random(SCENE.shape) > 0.1).sigma == pytest.approx(
+        0.05, rel=0.1
+    )
 
 
 def test_a_small_object_is_found_in_a_large_margin():
@@ -72,13 +78,19 @@ def test_no_noise(image):
 
 def test_texture_is_not_taken_for_correlated_noise(rng):
     envelope = np.exp(ndimage.gaussian_filter(rng.normal(size=SCENE.shape), 8) * 12)
-    texture = envelope * sum(s * ndimage.gaussian_filter(rng.normal(size=SCENE.shape), s) for s in (1, 2, 4))
-    assert estimate_noise(noisy(0.15 * texture / texture.std(), 0.02)).sigma == pytest.approx(0.02, rel=0.15)
+    texture = envelope * sum(
+        s * ndimage.gaussian_filter(rng.normal(size=SCENE.shape), s) for s in (1, 2, 4)
+    )
+    assert estimate_noise(noisy(0.15 * texture / texture.std(), 0.02)).sigma == pytest.approx(
+        0.02, rel=0.15
+    )
 
 
 def test_under_jit_and_vmap():
     images = np.stack([noisy(SCENE, sigma) for sigma in (0.01, 0.1)])
-    close(jax.jit(jax.vmap(estimate_noise))(images).sigma, [estimate_noise(x).sigma for x in images])
+    close(
+        jax.jit(jax.vmap(estimate_noise))(images).sigma, [estimate_noise(x).sigma for x in images]
+    )
 
 
 def test_a_model_draws_its_own_noise_and_survives_a_file(tmp_path):
@@ -94,7 +106,8 @@ def test_a_model_draws_its_own_noise_and_survives_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"gain": np.nan}, {"kernel": [1, 1]}, {"kernel": [0]}, {"channels": [[1, 2], [2, 1]]}]
+    "options",
+    [{"gain": np.nan}, {"kernel": [1, 1]}, {"kernel": [0]}, {"channels": [[1, 2], [2, 1]]}],
 )
 def test_a_bad_model_is_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):

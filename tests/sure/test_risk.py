@@ -18,11 +18,19 @@ def blurred(rng, shape):
 
 KINDS = {
     "white": (NoiseModel(0.1), lambda rng, x: 0.1 * rng.normal(size=x.shape)),
-    "photons": (NoiseModel(0.1, gain=0.02, level=0.5), lambda rng, x: rng.poisson(x / 0.02) * 0.02 - x),
-    "blurred": (NoiseModel(0.1, kernel=[[1], [2], [1]]), lambda rng, x: 0.1 * blurred(rng, x.shape)),
+    "photons": (
+        NoiseModel(0.1, gain=0.02, level=0.5),
+        lambda rng, x: rng.poisson(x / 0.02) * 0.02 - x,
+    ),
+    "blurred": (
+        NoiseModel(0.1, kernel=[[1], [2], [1]]),
+        lambda rng, x: 0.1 * blurred(rng, x.shape),
+    ),
     "channels": (
         NoiseModel(0.1, channels=[[1, 0.8], [0.8, 1]]),
-        lambda rng, x: 0.1 * (0.8**0.5 * rng.normal(size=x.shape[1:]) + 0.2**0.5 * rng.normal(size=x.shape)),
+        lambda rng, x: (
+            0.1 * (0.8**0.5 * rng.normal(size=x.shape[1:]) + 0.2**0.5 * rng.normal(size=x.shape))
+        ),
     ),
 }
 
@@ -48,9 +56,13 @@ def test_the_exact_trace_is_jacfwds(scheme):
     image, process = blocks(5, 6, sigma=0.1), Diffusion("charbonnier", 0.05, scheme=scheme)
     step = 0.2 if scheme == "explicit" else 0.6
     result = diffuse_sure(image, process, noise=0.1, step=step, max_steps=3)
-    jacobian, final = jax.jacfwd(lambda x: (diffuse(x, process, 3 * step, steps=3),) * 2, has_aux=True)(image)
+    jacobian, final = jax.jacfwd(
+        lambda x: (diffuse(x, process, 3 * step, steps=3),) * 2, has_aux=True
+    )(image)
     trace, final = np.trace(np.reshape(jacobian.tolist(), (30, 30))), np.asarray(final)
-    assert result.risk[3] == pytest.approx(np.mean((final - image) ** 2) - 0.01 + 0.02 * trace / 30, abs=1e-7)
+    assert result.risk[3] == pytest.approx(
+        np.mean((final - image) ** 2) - 0.01 + 0.02 * trace / 30, abs=1e-7
+    )
 
 
 def test_the_exact_trace_takes_in_correlation(rng):
@@ -107,7 +119,9 @@ def test_vmap_gives_each_image_its_own_stop_and_new_values_compile_nothing():
 
 def test_derivatives_hold_the_stop_constant():
     def loss(image, threshold):
-        return (diffuse_sure(image, Diffusion("charbonnier", threshold), noise=0.1).image ** 3).sum()
+        return (
+            diffuse_sure(image, Diffusion("charbonnier", threshold), noise=0.1).image ** 3
+        ).sum()
 
     directional_check(loss, blocks(30, sigma=0.1), 0.05)
 

@@ -25,8 +25,8 @@ SHOWN = "skimage_coffee"
 
 UPDATES = {"staged": 4000, "single": 6000, "paper": 3000, "denoise": 48000}
 
-#: Mean curvature is the smoother process, and needs a factor less than the default.
-PASSES = {"mean-curvature": (2, 2, 4, 4)}
+#: A factor less than the default, which keeps them ten times faster than their 100 steps.
+PASSES = (2, 2, 4, 4)
 
 
 def retrain(
@@ -50,7 +50,7 @@ def retrain(
                 steps=REFERENCE_STEPS,
                 recipe=recipe,
                 updates=UPDATES[recipe],
-                passes=PASSES.get(name) if recipe == "staged" else None,
+                passes=PASSES if recipe == "staged" else None,
             )
             gfa.save(shipped_path(name, recipe))
             typer.echo(f"{name}, {recipe}: {gfa.info['fidelity']} dB on held-back crops")

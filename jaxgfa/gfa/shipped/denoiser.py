@@ -34,10 +34,10 @@ def train_denoiser(
 
     def next_batch() -> list[Any]:
         groups = ([example(rng, picture(), c) for _ in range(n)] for c, n in BATCH.items())
-        return [jax.tree.map(lambda *leaves: np.float32(leaves), *group) for group in groups]
+        return [jax.tree.map(lambda *leaves: np.array(leaves, "f"), *group) for group in groups]
 
     def crop_loss(params: Any, noisy: Array, clean: Array, noise: NoiseModel) -> Array:
-        result = network.apply({"params": params}, grid.pad(noisy, margin), Setting(grid, noise))
+        result = network.run(params, grid.pad(noisy, margin), Setting(grid, noise))
         error = or_else(result - clean, 0)
         return jnp.log(jnp.mean((error / noise.sigma) ** 2) + 0.02)
 

@@ -17,7 +17,7 @@ _ROWS, _COLUMNS = 2 * np.fft.fftfreq(CROP)[:, None], 2 * np.fft.rfftfreq(CROP)
 def random_crop(rng: Generator, picture: np.ndarray, size: int) -> np.ndarray:
     """A square of an RGB picture, turned and flipped, as (3, size, size)."""
     top, left = (rng.integers(length - size + 1) for length in picture.shape[:2])
-    crop = np.rot90(picture[top : top + size, left : left + size], rng.integers(4))
+    crop = np.rot90(picture[top : top + size, left : left + size], int(rng.integers(4)))
     return np.moveaxis(crop[:, :: rng.choice([-1, 1])], -1, 0)
 
 
