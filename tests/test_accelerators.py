@@ -100,10 +100,10 @@ def test_an_axial_step_is_one_kernel_and_no_copy(process):
 def test_the_filter_and_the_sure_loop_stay_lean():
     sure = for_h100(lambda x: jaxgfa.diffuse_sure(x, EDGES, noise=0.1).image, (4096, 4096))
     staged = for_h100(lambda x: STAGED(x), (4096, 4096))
-    assert max(map(len, launches(sure)[:-1])) <= 8
+    assert max(map(len, launches(sure)[:-1])) <= 5
     assert staged.as_text().count(" fusion(") <= 60
     for compiled in (sure, staged):
-        assert compiled.memory_analysis().temp_size_in_bytes <= 16 * 4 * 4096**2
+        assert compiled.memory_analysis().temp_size_in_bytes <= 8 * 4 * 4096**2
 
 
 @needs_the_cuda_compiler

@@ -73,7 +73,7 @@ class Equation:
     stencil: Annotated[
         str,
         Option(
-            help="axial, sobel, diagonal, gradient, curvature, edge-enhancing or coherence-enhancing."
+            help="axial, sobel, diagonal, gradient, curvature, edge-enhancing, coherence-enhancing"
         ),
     ] = "axial"
     scheme: Annotated[str, Option(help="explicit, fed, crank-nicolson or aos.")] = "explicit"

@@ -43,7 +43,8 @@ class Level(NamedTuple):
 
     def within(self, rows: int, columns: int) -> "Level":
         """The same for the patches in the middle."""
-        return self._make([*(_middle(part, rows, columns) for part in self[:-1]), self.covariance])
+        parts = [_middle(part, rows, columns) for part in self[:-1]] + [self.covariance]
+        return Level(*parts)
 
 
 class Factor(nn.Module):

@@ -35,7 +35,7 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
             bound = inspect.signature(function).bind(*args, **kwargs).arguments
             fixed = {name: bound.pop(name) for name in static}
             image = jax.tree.leaves(bound[next(iter(bound))])[0]
-            given = functools.partial(function, **fixed)
+            given: Callable[..., T] = functools.partial(function, **fixed)
             return on_automatic_axes(lambda bound: given(**bound), image, bound)
 
         nested = jax.jit(on_any_mesh, static_argnames=static)
