@@ -61,7 +61,7 @@ def opencv_diffusion() -> None:
     # One of OpenCV's steps of 0.1, on eight neighbours of weight 1, is a time of 0.3.
     explicit = partial(diffuse, image, process, 9.0, steps=30, channel_axis=-1)
     fed = partial(
-        diffuse, image, dataclasses.replace(process, scheme="fed"), 9.0, steps=2, channel_axis=-1
+        diffuse, image, dataclasses.replace(process, scheme="fed"), 9.0, steps=1, channel_axis=-1
     )
     rivals = {
         "OpenCV": partial(peer.anisotropicDiffusion, octets, 0.1, 0.05, 30),

@@ -224,7 +224,7 @@ def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple
     # A secant compiles in half the time of a derivative.
     nudge = nudge_for(probes, noise)
     result, nudged = lax.map(filtered, jnp.stack([planes, planes + nudge * probes.right[0]]))
-    gfa_risk = probes.risk(planes, result, (nudged - result)[None] / nudge)
+    gfa_risk = probes.risk(probes.terms, planes, result, (nudged - result)[None] / nudge)
     doubt = risk[0] * (0.02 + 4 * lax.rsqrt(probes.size.astype(risk.dtype)))
     return gfa_risk, (gfa_risk < risk[steps] + doubt) & (risk[0] > 0)
 

@@ -16,7 +16,7 @@ from jaxgfa.diffusion.process import Diffusion, check_process
 from jaxgfa.grid.checks import check_number, is_traced
 from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
-from jaxgfa.grid.neighbours import Shape, grown, view
+from jaxgfa.grid.neighbours import Shape, grown
 
 
 def diffuse(
@@ -107,7 +107,7 @@ def group_size(process: Diffusion, pace: Pace, grid: Grid, shape: Shape) -> int:
 def group_of_steps(
     planes: Array, process: Diffusion, pace: Pace, grid: Grid, first: Array, size: int
 ) -> list[Array]:
-    """The planes after each of `group_size` steps, from the one with index `first`."""
+    """The planes after each of `group_size` steps from `first`, with ever less margin."""
     if size == 1:
         return [_stepper(process, pace, grid)(planes, first)]
     margin = np.array(process.margin(grid))
@@ -120,7 +120,7 @@ def group_of_steps(
     stages = [grid.pad(planes, size * margin)]
     for within in range(size):
         stages.append(stored(partial(shrink, stages[-1], first + within)))
-    return [view(stage, planes.shape[1:]) for stage in stages[1:]]
+    return stages[1:]
 
 
 def run_some(

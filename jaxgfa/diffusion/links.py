@@ -1,7 +1,7 @@
 """Links between pixels: what a stencil yields, and schemes, kernels and filters consume."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -31,14 +31,16 @@ class Links:
     fields: tuple[Array, ...]
     wires: tuple[Wire, ...] = static()
     shape: Shape = static()
+    #: A factor on all the links of each pixel.
+    gain: Array | None = None
 
     def __iter__(self) -> Iterator[tuple[Offset, Array]]:
         for offset, field, source, weight in self.wires:
-            yield offset, weight * view(self.fields[field], self.shape, source)
+            yield offset, self._gained(weight * view(self.fields[field], self.shape, source))
 
     def within(self, shape: Shape) -> "Links":
         """The links of the middle part, of this shape."""
-        return Links(self.fields, self.wires, shape)
+        return replace(self, shape=shape)
 
     def flow(self, padded: Array) -> Array:
         """The rate of change of each pixel: the sum of conductance times difference."""
@@ -48,7 +50,7 @@ class Links:
             sign, ends = (1, (offset, here)) if is_forward(offset) else (-1, (here, offset))
             difference = sign * weight * rise(padded, self.shape, *ends)
             terms.append(view(self.fields[field], self.shape, source) * difference)
-        return total(terms)
+        return self._gained(total(terms))
 
     def masks(self, padded: Array) -> Masks:
         """The conductances, with zero for each link that lacks a pixel at either end."""
@@ -57,6 +59,9 @@ class Links:
             offset: jnp.where(jnp.isnan(view(padded[0], self.shape, offset) + centre), 0, value)
             for offset, value in self
         }
+
+    def _gained(self, values: Array) -> Array:
+        return values if self.gain is None else view(self.gain, self.shape) * values
 
 
 def ends(offset: Offset) -> tuple[Offset, Offset]:

@@ -1,6 +1,7 @@
 """Stencils with one conductance a link, from the gradient there."""
 
 import itertools
+from dataclasses import replace
 from functools import reduce
 
 import jax.numpy as jnp
@@ -81,17 +82,15 @@ def curvature(scene: Scene) -> Links:
     The outer |∇u| is taken upwind, from the neighbours whose values the pixel is moving toward.
     It belongs to the pixel, so the links are directed.
     """
-    norms = {axis: _midpoint_norm(scene, axis) for axis in scene.axes}
     # ITK's least gradient is 1e-5 in the data's units. The bounds serve very large and small ones.
     least = jnp.clip(1e-5 / scene.threshold, 1e-8, 1e-2) ** 2
+    norms = {axis: _midpoint_norm(scene, axis) for axis in scene.axes}
     fields = {axis: scene.conductance(s2) * lax.rsqrt(s2 + least) for axis, s2 in norms.items()}
     inner = symmetric(fields, axial_weights(scene.spacing), scene.shape)
     heading = _direction(inner.flow(scene.padded) / scene.threshold)
     slopes = (scene.slope(rise(scene.padded, scene.shape, o), o) for o, _ in inner)
     upwind = safe_sqrt(total(jnp.maximum(channel_mean(heading * s), 0) ** 2 for s in slopes))
-    here = (0,) * scene.ndim
-    wires = tuple(Wire(offset, index, here, 1.0) for index, (offset, _) in enumerate(inner))
-    return Links(tuple(upwind * conductance for _, conductance in inner), wires, scene.shape)
+    return replace(inner, gain=upwind)
 
 
 def sobel(scene: Scene) -> Links:

@@ -1,5 +1,6 @@
 """`GFAFilter`: a network with its weights, and a record of what it learned from."""
 
+import functools
 import json
 import os
 from dataclasses import dataclass, field
@@ -51,7 +52,7 @@ class GFAFilter:
         """
         return json.loads(self.origin)
 
-    @property
+    @functools.cached_property
     def grid(self) -> Grid:
         """The spacing that it learned at."""
         return Grid(tuple(self.info["spacing"]))
@@ -147,17 +148,16 @@ class GFAFilter:
 
     def _check_units(self, data: Data) -> None:
         """Refuse values that are plainly in other units, judged on a few lines of them."""
-        with jax.ensure_compile_time_eval():
-            lines = tuple(slice(None, None, -(-n // 16)) for n in data.shape[:-1])
-            mask = None if data.mask is None else np.asarray(data.mask)
-            values = Data(np.asarray(data.image), mask, data.grid).planes()[0, *lines]
+        lines = tuple(slice(None, None, -(-n // 16)) for n in data.shape[:-1])
+        mask = None if data.mask is None else np.asarray(data.mask)
+        values = Data(np.asarray(data.image), mask, data.grid).planes()[0, *lines]
         steps = np.abs(np.diff(values))
-        if not (steps := steps[steps > 0]).size:
+        if not (steps > 0).any():
             return
         low, high = (float(self.threshold) * end for end in self.info["range"])
-        least, most = np.nanmin(values), np.nanmax(values)
+        least, most = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
         edge = float(self.threshold) * self.grid.spacing[-1]
-        too_large = most - least > 4 * (high - low) and np.median(steps) > 5 * edge
+        too_large = most - least > 4 * (high - low) and np.median(steps[steps > 0]) > 5 * edge
         if too_large or (high - low > 50 and max(most, -least) < 2):
             raise ValueError(
                 f"the image spans {least:.4g} to {most:.4g}, but with threshold "

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -86,8 +87,8 @@ def check_finite(name: str, values: Array | np.ndarray, mask: Array | np.ndarray
     """Refuse infinity among the valid values."""
     if is_traced((values, mask)):
         return
-    with jax.ensure_compile_time_eval():
-        on_host = isinstance(values, np.ndarray) or _is_one_host_buffer(values)
+    on_host = isinstance(values, np.ndarray) or _is_one_host_buffer(values)
+    with nullcontext() if on_host and mask is None else jax.ensure_compile_time_eval():
         infinite = np.isinf(np.asarray(values)) if on_host else jnp.isinf(values)
         if (infinite if mask is None else infinite & mask).any():
             raise ValueError(

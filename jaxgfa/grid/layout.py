@@ -177,9 +177,11 @@ def grid_of(
             f"{name} of shape {shape} has {ndim} spatial axes, and must have 1, 2 or 3; "
             "name colour with channel_axis, and map a batch with jax.vmap"
         )
+    if spacing is None:
+        return Grid((1.0,) * ndim, channel_axis)
     if is_traced(spacing):
         raise TypeError("spacing sets the step count: give it as Python numbers")
-    steps = np.asarray(1.0 if spacing is None else spacing)
+    steps = np.asarray(spacing)
     if steps.shape not in ((), (ndim,)):
         raise ValueError(f"spacing must be one number, or {ndim} for {name} of shape {shape}")
     checked = (check_length("spacing", step) for step in np.broadcast_to(steps, ndim).tolist())

@@ -6,6 +6,8 @@ pairs of probes: random ones drawn from the noise, or one pair for every value.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -35,15 +37,15 @@ class Probes(NamedTuple):
     variance: Array  # tr Σ, as the probes see it
     size: Array  # how many values are valid
 
-    def risk(self, noisy: Array, result: Array, responses: Array) -> Array:
-        """SURE, from a denoiser's result and its derivative along each right probe."""
+    def terms(self, noisy: Array, result: Array, responses: Array) -> Array:
+        """Each value's part of SURE, from a result and its derivative along each right probe."""
+        products = self.left * or_else(responses, 0)
+        trace = products[0] if len(products) == 1 else products.sum(axis=0)
+        return or_else(result - noisy, 0) ** 2 + 2 * trace
 
-        def terms() -> Array:
-            products = self.left * or_else(responses, 0)
-            trace = products[0] if len(products) == 1 else products.sum(axis=0)
-            return or_else(result - noisy, 0) ** 2 + 2 * trace
-
-        return (stored_sum(terms) - self.variance) / self.size
+    def risk(self, terms: Callable[..., Array], *arguments: Array) -> Array:
+        """SURE, from a function that gives its `terms`."""
+        return (stored_sum(partial(terms, *arguments)) - self.variance) / self.size
 
 
 def choose_probes(probes: Any, size: int) -> int | str:

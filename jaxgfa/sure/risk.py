@@ -63,7 +63,7 @@ def sure_risk(
         return data.grid.channels_first(result)
 
     planes = data.grid.channels_first(jnp.asarray(data.image))
-    return drawn.risk(data.planes(), *along_probes(on_planes, planes, drawn.right))
+    return drawn.risk(drawn.terms, data.planes(), *along_probes(on_planes, planes, drawn.right))
 
 
 def along_probes(function: Callable[[Array], T], planes: Array, tangents: Array) -> tuple[T, T]:

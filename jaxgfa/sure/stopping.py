@@ -16,6 +16,7 @@ from jaxgfa.diffusion.process import SCHEMES, Diffusion, check_process
 from jaxgfa.grid.checks import check_count, check_key, check_number
 from jaxgfa.grid.compiling import compiled
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
+from jaxgfa.grid.neighbours import view
 from jaxgfa.grid.records import record
 from jaxgfa.grid.sampling import sample
 from jaxgfa.sure.estimation import noise_of
@@ -180,9 +181,10 @@ def _find_least(
         planes, tangents = along_probes(group, stack[0], stack[1:])
         return [jnp.concatenate([a[None], b]) for a, b in zip(planes, tangents, strict=True)]
 
-    def risk_of(stack: Array) -> Array:
+    def terms(padded: Array) -> Array:
+        stack = view(padded, noisy.shape[1:])
         responses = (stack[1:] - stack[0]) * (1 / nudge) if by_secant else stack[1:]
-        return probes.risk(noisy, stack[0], responses)
+        return probes.terms(noisy, stack[0], responses)
 
     def unfinished(state: _Search) -> Array:
         # With few values the risk wiggles, so a rise that chance explains is followed further.
@@ -192,8 +194,12 @@ def _find_least(
 
     def advance(state: _Search) -> _Search:
         steps, _, risks, best, best_planes = state
-        for stack in steps_of(state.stack, state.steps):
-            risk, steps = risk_of(stack), steps + 1
+        for padded in steps_of(state.stack, state.steps):
+            stack, risk, steps = (
+                view(padded, noisy.shape[1:]),
+                probes.risk(terms, padded),
+                steps + 1,
+            )
             is_best = (risk < risks[best]) & (probes.variance > 0) & (steps <= pace.count)
             best, risks = jnp.where(is_best, steps, best), risks.at[steps].set(risk, mode="drop")
             best_planes = jnp.where(is_best, stack[0], best_planes)
