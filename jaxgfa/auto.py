@@ -32,7 +32,7 @@ METHODS = ("auto", "gfa", "diffusion")
 _SMALLEST_SIDE = 16
 
 #: The sample on which the filter and diffusion are compared.
-_TRIAL = {1: (192, 64), 2: (192, 64), 3: (48, 24)}
+_TRIAL = ((192, 64), (192, 64), (48, 24))
 
 #: Diffusion gets this many steps in that comparison, which bounds its time.
 _TRIAL_STEPS = 60

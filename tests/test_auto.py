@@ -46,13 +46,14 @@ def test_an_empty_channel_stays_empty(clean):
     assert psnr(result[..., 1], clean.T) > psnr(image[..., 1], clean.T) + 2
 
 
-@pytest.mark.parametrize("kind", ["blurred", "upsampled", "clipped", "speckle"])
+@pytest.mark.parametrize("kind", ["blurred", "upsampled", "repeated", "clipped", "speckle"])
 def test_other_noise_is_removed(kind, clean, rng):
     white = rng.normal(size=SHAPE)
     clean = clean - 0.15 if kind == "clipped" else clean
     image = {
         "blurred": clean + 0.2 * ndimage.gaussian_filter(white, 0.9),
         "upsampled": clean + 0.07 * ndimage.zoom(white[:96, :96], 2, order=1),
+        "repeated": clean + 0.07 * ndimage.zoom(white[:96, :96], 2, order=0),
         "clipped": (clean + 0.1 * white).clip(0),
         "speckle": clean * (1 + 0.2 * white),
     }[kind]

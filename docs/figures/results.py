@@ -88,11 +88,10 @@ def fidelity():
             (1e3 * times[name, i].steady, psnr(f(large), reference)) for i, f in enumerate(filters)
         ]
         panel.semilogx(*np.transpose(points), "o-" if len(points) > 1 else "D", label=name)
-    for name in marks:
-        panel.axvline(at := 1e3 * times[name].steady, color="grey", linestyle=":")
-        panel.text(
-            at, 0.97, name, rotation=90, ha="right", va="top", transform=panel.get_xaxis_transform()
-        )
+    for name, height in zip(marks, (0.62, 0.62, 0.03), strict=True):
+        panel.axvline(at := 1e3 * times[name].steady, color="grey", linestyle=":", ymin=height)
+        place = panel.get_xaxis_transform()
+        panel.text(at, height, name, rotation=90, ha="right", va="bottom", transform=place)
     panel.set(xlabel="ms for 512 x 512", ylabel="dB against 100 Perona-Malik steps")
     panel.legend(loc="upper left")
     figure.savefig(HERE / "fidelity.png", dpi=90)

@@ -28,7 +28,7 @@ def train(
     equation: Equation,
     recipe: Annotated[str, Option(help="staged, single or paper.")] = "staged",
     init: Annotated[Path | None, Option(help="A model file to go on from.")] = None,
-    updates: Annotated[int | None, Option(help="By default about a minute's worth.")] = None,
+    updates: Annotated[int | None, Option(help="By default under a minute's worth.")] = None,
     seed: Annotated[int, Option(help="For the first weights and the order of crops.")] = 0,
     axes: Axes = None,
     spacing: SpacingText = None,

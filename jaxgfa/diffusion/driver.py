@@ -43,8 +43,8 @@ def diffuse(
 
     Example:
         >>> step = jnp.array([0.0, 0.1, 0.0, 5.0, 5.1, 5.0])
-        >>> print(diffuse(step, Diffusion("exponential", 0.5), 10.0).round(2))
-        [0.03 0.03 0.03 5.03 5.03 5.03]
+        >>> print(diffuse(step, Diffusion("exponential", 0.5), 10.0).astype(jnp.float16))
+        [0.03333 0.03333 0.03333 5.035   5.035   5.035  ]
     """
     data = admit(image, channel_axis, spacing, mask)
     check_process(process, data.grid)

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -70,7 +69,7 @@ def _weighted_averaging(masks: Masks, drive: Array, grid: Grid) -> Array:
     def system(x: Array) -> Array:
         return diagonal * x - weighted_sum(masks, grid.pad(x, 1, fill=0))
 
-    def solve(operator: Operator, right: Array) -> tuple[Array, Array]:
+    def solve(operator: Operator, right: Array) -> Array:
         def unfinished(state: tuple[Array, Array, int]) -> Array:
             x, change, rounds = state
             return (change > tolerance * jnp.abs(x).max()) & (rounds < MOST_ITERATIONS)
@@ -81,20 +80,21 @@ def _weighted_averaging(masks: Masks, drive: Array, grid: Grid) -> Array:
             return x + change, jnp.abs(change).max(), rounds + 1
 
         start = (jnp.zeros_like(right), jnp.full((), jnp.inf, right.dtype), 0)
-        x, change, _ = lax.while_loop(unfinished, improve, start)
-        return x, change > 100 * tolerance * jnp.abs(x).max()
+        return lax.while_loop(unfinished, improve, start)[0]
 
     # Derivatives solve the same system, so the iteration is never differentiated.
-    x, failed = lax.custom_linear_solve(system, drive, solve, solve, has_aux=True)
-    lax.cond(failed, lambda: jax.debug.callback(_warn, failed), lambda: None)
-    return x
+    return lax.custom_linear_solve(system, drive, solve, solve)
 
 
-def _warn(failed: Array) -> None:
-    if failed:
+def warn_if_unsolved(length: float, grid: Grid) -> None:
+    """Warn of a Crank-Nicolson step, in longest explicit steps, that the iteration cannot finish.
+
+    Where the image is flat, a round leaves r / (1 + r) of the error, with r half that length.
+    """
+    if grid.ndim > 1 and (length / (2 + length)) ** MOST_ITERATIONS > 1e-5:
         warnings.warn(
-            f"the Crank-Nicolson iteration has not converged in {MOST_ITERATIONS} rounds; "
-            "take more steps, or use scheme='aos'",
+            f"at so long a step the Crank-Nicolson iteration has not converged in flat areas "
+            f"after its {MOST_ITERATIONS} rounds; take more steps, or use scheme='aos'",
             RuntimeWarning,
-            stacklevel=1,
+            stacklevel=5,
         )

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxgfa.diffusion.explicit import MOST_PASSES, cycle_shares, cycle_span
+from jaxgfa.diffusion.implicit import warn_if_unsolved
 from jaxgfa.diffusion.process import SCHEMES, Diffusion
 from jaxgfa.grid.checks import check_count, check_number, is_traced
 from jaxgfa.grid.layout import Grid
@@ -53,6 +54,8 @@ def pace_of(process: Diffusion, grid: Grid, time: Any, steps: int | None) -> Pac
             f"steps={steps} is unstable for time={time:g} under scheme={process.scheme!r}; "
             f"use at least {least} steps, or leave steps out"
         )
+    if process.scheme == "crank-nicolson" and not is_traced(time):
+        warn_if_unsolved(time / steps / limit, grid)
     return Pace(pass_lengths(process, grid, time / steps), steps)
 
 

@@ -66,7 +66,7 @@ def _plan(
         parts = [sample(dataclasses.replace(parts[0], image=np.concatenate(rows, axis=1)))]
     part = parts[0]
     if part.grid.ndim == 2 and min(part.shape) >= 32:
-        part = extended(part, (SAMPLE[2][0],) * 2)  # one compilation for all sizes
+        part = extended(part, (SAMPLE[1][0],) * 2)  # one compilation for all sizes
 
     offset = first.array.offset
     with _fitting:

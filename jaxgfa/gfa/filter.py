@@ -16,7 +16,7 @@ from jaxgfa.gfa.denoising import denoise_data
 from jaxgfa.gfa.network import Network
 from jaxgfa.gfa.running import filter_data, full_radius, kernels_at
 from jaxgfa.greens.kernels import check_radius
-from jaxgfa.grid.checks import is_traced
+from jaxgfa.grid.checks import is_on_host, is_traced
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
 from jaxgfa.grid.records import record, static
 from jaxgfa.grid.sampling import sample
@@ -148,9 +148,7 @@ class GFAFilter:
 
     def _check_units(self, data: Data) -> None:
         """Refuse values that are plainly in other units, judged on a few lines of them."""
-        lines = tuple(slice(None, None, -(-n // 16)) for n in data.shape[:-1])
-        mask = None if data.mask is None else np.asarray(data.mask)
-        values = Data(np.asarray(data.image), mask, data.grid).planes()[0, *lines]
+        values = _some_lines(data)
         steps = np.abs(np.diff(values))
         if not (steps > 0).any():
             return
@@ -171,6 +169,21 @@ class GFAFilter:
         if noise is not None:
             raise ValueError("noise steers only pretrained('denoise'); this filter has a threshold")
         return self.threshold
+
+
+def _some_lines(data: Data) -> np.ndarray:
+    """Up to 16 lines an axis of the first channel. Only those leave an accelerator."""
+    index = [slice(None, None, -(-n // 16)) for n in data.shape[:-1]] + [slice(None)]
+    if data.grid.channel_axis is not None:
+        index.insert(data.grid.channel_axis, slice(1))
+
+    def cut(array: Any) -> np.ndarray:
+        if is_on_host(array):
+            return np.asarray(array)[*index]
+        with jax.ensure_compile_time_eval():
+            return np.asarray(array[*index])
+
+    return jax.tree.map(cut, data).planes()[0]
 
 
 def _pixels(at: Any, data: Data) -> Any:

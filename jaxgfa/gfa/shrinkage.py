@@ -151,7 +151,9 @@ def _level(cells: Array, valid: Array, pooling: int, unit: Array, setting: Setti
     unit = unit[..., None]
     brightness = unit * _mix(opponents.T, setting.see(mean))
     deviation = safe_sqrt(noise.variance(brightness)) * safe_divide(1, unit)
-    pairs = jnp.einsum("jc,cd,jd->jcd", opponents, noise.correlation(count), opponents)
+    pairs = jnp.einsum(
+        "jc,cd,jd->jcd", opponents, noise.correlation(count), opponents, precision=EXACT
+    )
     products = [row * other for row in deviation for other in deviation]
     variance = jnp.maximum(_mix(pairs.reshape(count, -1), products), 0) + 1e-4
 

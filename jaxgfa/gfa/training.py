@@ -47,7 +47,7 @@ def train_gfa(
         recipe: "staged", "single" or "paper".
         init: A filter of that recipe to go on from.
         key: With None the result is repeatable.
-        updates: How many steps of the optimiser. The default takes about a minute on two cores.
+        updates: How many steps of the optimiser. The default takes under a minute on two cores.
         passes: For "staged", the passes of each factor. More factors are slower and truer.
         distort_noise, distort_blur: Also learn to give the same result when the features see
             noise or a Gaussian blur of up to this sigma.

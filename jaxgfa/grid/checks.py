@@ -87,7 +87,7 @@ def check_finite(name: str, values: Array | np.ndarray, mask: Array | np.ndarray
     """Refuse infinity among the valid values."""
     if is_traced((values, mask)):
         return
-    on_host = isinstance(values, np.ndarray) or _is_one_host_buffer(values)
+    on_host = is_on_host(values)
     with nullcontext() if on_host and mask is None else jax.ensure_compile_time_eval():
         infinite = np.isinf(np.asarray(values)) if on_host else jnp.isinf(values)
         if (infinite if mask is None else infinite & mask).any():
@@ -97,8 +97,9 @@ def check_finite(name: str, values: Array | np.ndarray, mask: Array | np.ndarray
             )
 
 
-def _is_one_host_buffer(values: Array) -> bool:
-    return [device.platform for device in values.devices()] == ["cpu"]
+def is_on_host(values: Array | np.ndarray) -> bool:
+    """Whether NumPy can see a concrete array without a copy."""
+    return isinstance(values, np.ndarray) or [d.platform for d in values.devices()] == ["cpu"]
 
 
 def _check_detail_survives(name: str, exact: Any, rounded: Any) -> None:

@@ -1,35 +1,46 @@
 """A sample of bounded size that stands for a whole image.
 
 The sample is a mosaic of evenly spread pieces of the part of the image that holds something, so
-margins and padding do not change it. The code runs in NumPy or JAX alike: concrete data is sampled
-on the host, where a new shape costs no compilation.
+margins and padding do not change it. The code runs in NumPy or JAX alike: data on the host is
+sampled there, where a new shape costs no compilation.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgfa.grid.checks import is_traced
+from jaxgfa.grid.checks import is_on_host, is_traced
+from jaxgfa.grid.compiling import compiled
 from jaxgfa.grid.layout import Data, Grid
 
-#: For each number of axes, the length of a sample and of its pieces along each.
-SAMPLE = {1: (32768, 1024), 2: (512, 64), 3: (96, 32)}
+#: For one, two and three axes, the length of a sample and of its pieces along each.
+Sizes = tuple[tuple[int, int], ...]
+SAMPLE: Sizes = ((32768, 1024), (512, 64), (96, 32))
 
 #: This much of a constant margin is kept, so that a lone feature keeps its surroundings.
 _SURROUNDINGS = 16
 
 
-def sample(data: Data, sizes: dict[int, tuple[int, int]] = SAMPLE) -> Data:
+def sample(data: Data, sizes: Sizes = SAMPLE) -> Data:
     """The sample as planes, with NaN where the image does not fill it."""
-    if not is_traced(data):
-        mask = None if data.mask is None else np.asarray(data.mask)
-        data = Data(np.asarray(data.image), mask, data.grid)
+    if is_traced(data):
+        return _sample(data, sizes)
+    if is_on_host(data.image):
+        return _sample(jax.tree.map(np.asarray, data), sizes)
+    return _sample_on_device(data, sizes)
+
+
+def _sample(data: Data, sizes: Sizes) -> Data:
     planes = data.planes()
     corner = planes[:, *[slice(1)] * data.grid.ndim]
-    places = sample_places(occupancy(planes, corner), data.grid.ndim, sizes)
+    places = sample_places(occupancy(planes, corner), sizes)
     return Data(gather(planes, places), None, Grid(data.grid.spacing, 0))
+
+
+_sample_on_device = compiled("sizes")(_sample)
 
 
 def occupancy(planes: Any, corner: Any) -> list[Any]:
@@ -41,11 +52,9 @@ def occupancy(planes: Any, corner: Any) -> list[Any]:
     return [both.any(axis=tuple(axes - {axis})) for axis in sorted(axes)]
 
 
-def sample_places(
-    occupied: Sequence[Any], ndim: int, sizes: dict[int, tuple[int, int]] = SAMPLE
-) -> list[Any]:
+def sample_places(occupied: Sequence[Any], sizes: Sizes = SAMPLE) -> list[Any]:
     """The index that each place of the sample has in the image, or -1, along each axis."""
-    size, piece = sizes[max(sum(rows.shape[1] > 1 for rows in occupied), 1)]
+    size, piece = sizes[max(sum(rows.shape[1] > 1 for rows in occupied), 1) - 1]
     places = []
     for rows in occupied:
         xp, length = rows.__array_namespace__(), rows.shape[1]

@@ -85,7 +85,7 @@ class Source:
             found = occupancy(self.read(tile.core).planes(), corner)
             for rows, part, side in zip(occupied, found, tile.core, strict=True):
                 rows[:, side] |= part
-        places = sample_places(occupied, ndim)
+        places = sample_places(occupied)
         planes = np.full((len(corner), *map(len, places)), np.nan, corner.dtype)
         for pairs in itertools.product(*map(_runs, places)):
             here, there = zip(*pairs, strict=True)

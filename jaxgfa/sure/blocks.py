@@ -66,14 +66,19 @@ def cut_blocks(planes: Array, grid: Grid, bands: Bands) -> Blocks:
 
 
 def _kurtosis(values: Array, block: Shape) -> Array:
-    """For each flattened block, the greatest along any axis."""
+    """For each flattened block, the greatest along any axis.
+
+    Large blocks take differences across two pixels, which stay Gaussian for upsampled noise.
+    """
+    lag, values = 1 + (max(block) > 8), values.reshape(-1, *block)
 
     def along(axis: int) -> Array:
-        steps = jnp.diff(values.reshape(-1, *block), axis=1 + axis).reshape(len(values), -1)
+        lines = jnp.moveaxis(values, 1 + axis, 1)
+        steps = (lines[:, lag:] - lines[:, :-lag]).reshape(len(values), -1)
         squares = (steps - steps.mean(axis=1, keepdims=True)) ** 2
         return ((squares / (squares.mean(axis=1, keepdims=True) + 1e-15)) ** 2).mean(axis=1)
 
-    return reduce(jnp.maximum, (along(axis) for axis, side in enumerate(block) if side > 1))
+    return reduce(jnp.maximum, (along(axis) for axis, side in enumerate(block) if side > lag))
 
 
 def _rank(shape: Shape) -> int:
@@ -113,7 +118,7 @@ def _cut(stack: Array, planes: Array, block: Shape) -> tuple[Array, Array]:
     for axis, (length, side) in enumerate(zip(valid.shape, block, strict=True)):
         filled = valid.any(axis=tuple(set(range(valid.ndim)) - {axis}))
         room = length - filled[::-1].argmax() - side
-        stride, most = -(-side // 2), SAMPLE[_rank(valid.shape)][0] // side
+        stride, most = -(-side // 2), SAMPLE[_rank(valid.shape) - 1][0] // side
         count = jnp.minimum(-(-room // stride) + 1, most)
         index = jnp.arange(min(-(-(length - side) // stride) + 1, most))[:, None]
         starts = spread_starts(index, count, room)

@@ -55,11 +55,11 @@ def correlation_belief(
     # Noise is the same all over the picture: its power varies between blocks by chance alone.
     whitened = powers(fit)[0] / (spectra[0] + _TINY)
     unevenness = jnp.abs(_unevenness(whitened, bands.between(0.2, 0.6), blocks))
-    allowed = 0.12 * _ramp(high_fall, 1.25, 4) + _TINY
-    is_even = _ramp(unevenness * size / allowed, 1.2, 0.8) * _ramp(unevenness, 1.3, 0.9)
+    allowed = 0.18 * _ramp(high_fall, 1.25, 4) + _TINY
+    is_even = _ramp(unevenness * size / allowed, 1.15, 0.9) * _ramp(unevenness, 1.3, 0.9)
     # Edges that fill every block are even too, but their differences have heavy tails.
-    is_gaussian = _ramp((fit.weights * blocks.kurtosis).sum(), 4.3, 3.8)
-    side = max(bands.block)  # a larger block sees more of the same fall
+    side = max(bands.block)  # a larger block sees more of the same fall, and of the same tails
+    is_gaussian = _ramp((fit.weights * blocks.kurtosis).sum() - 0.4 * (side > 8), 4.3, 3.8)
     belief = (
         is_even * is_gaussian * _ramp(low_fall, 1.5 * side, 0.9 * side) * _ramp(low_fall, 0.4, 0.6)
     )

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -155,23 +156,10 @@ def test_a_mistake_is_one_line_and_changes_nothing(line, message, run):
 
 def test_ctrl_c_stops_and_leaves_no_partial_file():
     np.save("big.npy", blocks(600, 600))
-    process = subprocess.Popen(
-        [
-            *JAXGFA,
-            *[
-                "diffuse",
-                "big.npy",
-                "-o",
-                "many/out.npy",
-                "--tile",
-                "64",
-                "--threshold",
-                "1",
-                "--time",
-                "999",
-            ],
-        ]
-    )
+    line = "diffuse big.npy -o many/out.npy --tile 64 --threshold 1 --time 999"
+    # A job in the background would inherit an ignored Ctrl-C.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen([*JAXGFA, *line.split()], preexec_fn=as_in_a_terminal)
     while process.poll() is None and not names_in("many"):
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)

@@ -40,4 +40,3 @@ def test_long_steps_ring_and_the_default_does_not():
 def test_an_iteration_that_has_not_converged_says_so():
     with pytest.warns(RuntimeWarning, match="not converged"):
         diffuse(blocks(40, 40), Diffusion("linear", 1, scheme="crank-nicolson"), 1e6, steps=1)
-        jax.effects_barrier()

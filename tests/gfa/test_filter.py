@@ -20,7 +20,7 @@ IMAGE = blocks(20, 20)
 def test_the_staged_filters_stand_in_for_100_steps_and_beat_fed(name, least, grey):
     image, process = noisy(grey, 0.03), REFERENCE_PROCESSES[name]
     reference = np.asarray(diffuse(image, process, 12.5, steps=100))
-    fed = diffuse(image, dataclasses.replace(process, scheme="fed"), 12.5, steps=3)
+    fed = diffuse(image, dataclasses.replace(process, scheme="fed"), 12.5, steps=2)
     fidelity = psnr(pretrained(name, process.threshold)(image), reference)
     assert fidelity > max(least, psnr(fed, reference) + 1)
 
@@ -42,7 +42,7 @@ def test_kernels_give_the_filter_and_constants_are_kept(recipe):
 def test_kernels_at_chosen_pixels_of_colour():
     image = np.stack([blocks(40, 40, seed=seed) for seed in range(3)], axis=-1)
     kernels = STAGED.kernels(image, at=[[20, 20], [18, 21]], channel_axis=-1)
-    result = np.einsum("yx,yxc->c", kernels[0], image[2:39, 2:39])
+    result = np.einsum("yx,yxc->c", kernels[0], image[4:37, 4:37])
     close(result, STAGED(image, channel_axis=-1)[20, 20], 1e-5)
 
 

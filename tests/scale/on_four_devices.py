@@ -70,6 +70,11 @@ def test_a_sharded_batch_needs_no_collective(kind):
     close(each(sharded(batch, kind)), each(batch), 1e-5)
 
 
+@BOTH_KINDS
+def test_the_noise_of_a_split_image_is_the_same(kind):
+    close(jaxgfa.estimate_noise(sharded(IMAGE, kind)).sigma, jaxgfa.estimate_noise(IMAGE).sigma)
+
+
 def test_an_implicit_scheme_is_refused_in_space():
     with pytest.raises(ValueError, match="cannot be split"):
         diffuse(sharded(IMAGE, AxisType.Auto), Diffusion("tukey", 1, scheme="aos"), 1.0)

@@ -25,8 +25,8 @@ SHOWN = "skimage_coffee"
 
 UPDATES = {"staged": 4000, "single": 6000, "paper": 3000, "denoise": 48000}
 
-#: A factor less than the default, which keeps them ten times faster than their 100 steps.
-PASSES = (2, 2, 4, 4)
+#: Fewer factors than the default, which keeps them ten times faster than their 100 steps.
+PASSES = {"perona-malik": (2, 2, 4, 4), "mean-curvature": (2, 4, 4)}
 
 
 def retrain(
@@ -50,7 +50,7 @@ def retrain(
                 steps=REFERENCE_STEPS,
                 recipe=recipe,
                 updates=UPDATES[recipe],
-                passes=PASSES if recipe == "staged" else None,
+                passes=PASSES[name] if recipe == "staged" else None,
             )
             gfa.save(shipped_path(name, recipe))
             typer.echo(f"{name}, {recipe}: {gfa.info['fidelity']} dB on held-back crops")
