@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -158,8 +157,10 @@ def test_ctrl_c_stops_and_leaves_no_partial_file():
     np.save("big.npy", blocks(600, 600))
     line = "diffuse big.npy -o many/out.npy --tile 64 --threshold 1 --time 999"
     # A job in the background would inherit an ignored Ctrl-C.
-    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    process = subprocess.Popen([*JAXGFA, *line.split()], preexec_fn=as_in_a_terminal)
+    start = (
+        "import signal as s, jaxgfa.cli as c; s.signal(s.SIGINT, s.default_int_handler); c.main()"
+    )
+    process = subprocess.Popen([sys.executable, "-c", start, *line.split()])
     while process.poll() is None and not names_in("many"):
         time.sleep(0.05)
     process.send_signal(signal.SIGINT)
