@@ -1,6 +1,7 @@
 """EXIF inside a TIFF, where it is spread over the first page and directories that it points to."""
 
 import io
+import struct
 from pathlib import Path
 
 import tifffile
@@ -10,7 +11,6 @@ from jaxgfa.io import exif
 
 _TEXTS = (271, 272, 306, 315, 33432)  # make, model, date, artist, copyright
 _DIRECTORIES = (34665, 34853)  # exposure, GPS
-_UNSET = 8  # the least offset that tifffile accepts in a pointer
 
 
 def read_exif(path: Path) -> bytes | None:
@@ -23,9 +23,13 @@ def read_exif(path: Path) -> bytes | None:
 
 
 def page_tags(block: bytes | None) -> list[tuple]:
-    """tifffile's `extratags` for a block, with pointers that `append_directories` fills in."""
+    """tifffile's `extratags` for a block.
+
+    tifffile writes no pointers, so the code just below holds each one's place in the page until
+    `append_directories` fills it in.
+    """
     return [
-        (code, "s", 0, value, True) if code in _TEXTS else (_name(code), "I", 1, _UNSET, True)
+        (code, "s", 0, value, True) if code in _TEXTS else (code - 1, "I", 1, 0, True)
         for code, value in _camera_tags(exif.decode(block)).items()
     ]
 
@@ -41,7 +45,8 @@ def append_directories(path: Path, block: bytes | None) -> None:
                 offset = file.tell()
                 file.write(directory.tobytes(offset))
             with tifffile.TiffFile(path, mode="r+") as tiff:
-                tiff.pages.first.tags[code].overwrite(offset)
+                tiff.filehandle.seek(tiff.pages.first.tags[code - 1].offset)
+                tiff.filehandle.write(struct.pack(f"{tiff.byteorder}HHII", code, 4, 1, offset))
 
 
 def _camera_tags(found: Image.Exif) -> exif.Tags:
@@ -49,8 +54,3 @@ def _camera_tags(found: Image.Exif) -> exif.Tags:
         found, {code: found[code] for code in _TEXTS + _DIRECTORIES if code in found}
     )
     return {code: value for code, value in tags.items() if value}
-
-
-def _name(code: int) -> str:
-    """tifffile writes a pointer only if it is given by name."""
-    return tifffile.TIFF.TAGS[code]
