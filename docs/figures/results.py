@@ -89,7 +89,13 @@ def fidelity():
         ]
         panel.semilogx(*np.transpose(points), "o-" if len(points) > 1 else "D", label=name)
     for name, height in zip(marks, (0.62, 0.62, 0.03), strict=True):
-        panel.axvline(at := 1e3 * times[name].steady, color="grey", linestyle=":", ymin=height)
+        panel.axvline(
+            at := 1e3 * times[name].steady,
+            color="grey",
+            linestyle=":",
+            ymin=height,
+            ymax=0.6 if height < 0.5 else 1,
+        )
         place = panel.get_xaxis_transform()
         panel.text(at, height, name, rotation=90, ha="right", va="bottom", transform=place)
     panel.set(xlabel="ms for 512 x 512", ylabel="dB against 100 Perona-Malik steps")

@@ -63,7 +63,7 @@ def sure_risk(
         return data.grid.channels_first(result)
 
     planes = data.grid.channels_first(jnp.asarray(data.image))
-    return drawn.risk(drawn.terms, data.planes(), *along_probes(on_planes, planes, drawn.right))
+    return _risk(data, drawn, *along_probes(on_planes, planes, drawn.right))
 
 
 def along_probes(function: Callable[[Array], T], planes: Array, tangents: Array) -> tuple[T, T]:
@@ -82,6 +82,11 @@ def warn_if_overstated(risk: Array, noise: NoiseModel) -> None:
             "too smooth; leave noise out to have it measured",
             stacklevel=3,
         )
+
+
+@compiled()
+def _risk(data: Data, drawn: Probes, result: Array, responses: Array) -> Array:
+    return drawn.risk(drawn.terms, data.planes(), result, responses)
 
 
 @compiled("probes")
