@@ -17,6 +17,7 @@ from jaxgfa.gfa.network import Network
 from jaxgfa.gfa.running import filter_data, full_radius, kernels_at
 from jaxgfa.greens.kernels import check_radius
 from jaxgfa.grid.checks import is_on_host, is_traced
+from jaxgfa.grid.compiling import compiled
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
 from jaxgfa.grid.records import record, static
 from jaxgfa.grid.sampling import sample
@@ -173,17 +174,20 @@ class GFAFilter:
 
 def _some_lines(data: Data) -> np.ndarray:
     """Up to 16 lines an axis of the first channel. Only those leave an accelerator."""
+    if is_on_host(data.image):
+        return _lines(jax.tree.map(np.asarray, data))
+    with jax.ensure_compile_time_eval():
+        return np.asarray(_lines_on_device(data))
+
+
+def _lines(data: Data) -> Any:
     index = [slice(None, None, -(-n // 16)) for n in data.shape[:-1]] + [slice(None)]
     if data.grid.channel_axis is not None:
         index.insert(data.grid.channel_axis, slice(1))
+    return jax.tree.map(lambda array: array[*index], data).planes()[0]
 
-    def cut(array: Any) -> np.ndarray:
-        if is_on_host(array):
-            return np.asarray(array)[*index]
-        with jax.ensure_compile_time_eval():
-            return np.asarray(array[*index])
 
-    return jax.tree.map(cut, data).planes()[0]
+_lines_on_device = compiled()(_lines)
 
 
 def _pixels(at: Any, data: Data) -> Any:
