@@ -16,13 +16,14 @@ from jaxgfa.gfa.denoising import slicing_axis
 from jaxgfa.gfa.shipped import pretrained
 from jaxgfa.grid.checks import check_choice, check_number, is_traced
 from jaxgfa.grid.compiling import compiled
+from jaxgfa.grid.cores import each
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
 from jaxgfa.grid.records import record, static
 from jaxgfa.grid.sampling import sample
 from jaxgfa.sure.estimation import noise_of, rough_noise_of
 from jaxgfa.sure.impulses import remove_impulses
 from jaxgfa.sure.noise import NoiseModel, as_noise
-from jaxgfa.sure.probes import choose_probes, draw_probes, nudge_for, without_flats
+from jaxgfa.sure.probes import Probes, choose_probes, draw_probes, nudge_for, without_flats
 from jaxgfa.sure.risk import warn_if_overstated
 from jaxgfa.sure.stopping import MAX_STEPS, default_process, search, search_pace
 
@@ -212,19 +213,27 @@ def _try_diffusion(
     return trial, result.times, result.risk, result.steps
 
 
-@compiled()
 def _try_gfa(trial: Data, noise: NoiseModel, risk: Array, steps: Array) -> tuple[Array, Array]:
-    """The filter's risk, and whether to use it. A sample's risk is rough, so a near tie is its."""
-    gfa, planes = pretrained("denoise"), trial.image
-    probes = draw_probes(planes, noise, trial.grid, jax.random.key(0), 1)
+    """The filter's risk, by a secant, and whether to use it."""
+    gfa, (pair, probes) = pretrained("denoise"), _nudged(trial, noise)
+    results = each(lambda planes: gfa.apply(Data(planes, None, trial.grid), noise), pair, noise)
+    return _judge(pair, results, probes, noise, risk, steps)
 
-    def filtered(planes: Array) -> Array:
-        return gfa.apply(Data(planes, None, trial.grid), noise)
 
-    # A secant compiles in half the time of a derivative.
-    nudge = nudge_for(probes, noise)
-    result, nudged = lax.map(filtered, jnp.stack([planes, planes + nudge * probes.right[0]]))
-    gfa_risk = probes.risk(probes.terms, planes, result, (nudged - result)[None] / nudge)
+@compiled()
+def _nudged(trial: Data, noise: NoiseModel) -> tuple[Array, Probes]:
+    probes = draw_probes(trial.image, noise, trial.grid, jax.random.key(0), 1)
+    nudged = trial.image + nudge_for(probes, noise) * probes.right[0]
+    return jnp.stack([trial.image, nudged]), probes
+
+
+@compiled()
+def _judge(
+    pair: Array, results: Array, probes: Probes, noise: NoiseModel, risk: Array, steps: Array
+) -> tuple[Array, Array]:
+    """A sample's risk is rough, so a near tie goes to the filter."""
+    response = (results[1:] - results[0]) / nudge_for(probes, noise)
+    gfa_risk = probes.risk(probes.terms, pair[0], results[0], response)
     doubt = risk[0] * (0.02 + 4 * lax.rsqrt(probes.size.astype(risk.dtype)))
     return gfa_risk, (gfa_risk < risk[steps] + doubt) & (risk[0] > 0)
 

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Conductance = Callable[[Array], Array]
 
-# 2**x on -1/2..1/2, fitted for the least relative error, which is 2e-7 in float32.
-_POWER_OF_TWO = (0.693147004, 0.240222424, 0.0555073395, 0.00967151299, 0.00132647273)
+# The polynomial for 2**x on -1/2..1/2, with the least relative error: 2e-7 in float32.
+_POWER_OF_TWO = (0.00132647273, 0.00967151299, 0.0555073395, 0.240222424, 0.693147004, 1.0)
+_ROUNDER = np.float32(3 * 2**22 + 127)
 
 
 @jax.custom_jvp
@@ -26,12 +29,15 @@ exponential.defjvps(lambda tangent, value, _: -value * tangent)
 
 def _decay_on_cpu(s2: Array) -> Array:
     """Most of a step's work. As s² is never negative, this needs half the work of `jnp.exp`."""
-    power = jnp.where(s2 < 80, s2, 80) * -math.log2(math.e)
-    whole = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
-    x, (c1, c2, c3, c4, c5) = power - whole, _POWER_OF_TWO
-    mantissa = (1 + c1 * x) + x * x * ((c2 + c3 * x) + x * x * (c4 + c5 * x))
-    bits = lax.bitcast_convert_type(mantissa, jnp.int32) + (whole.astype(jnp.int32) << 23)
-    return lax.bitcast_convert_type(bits, jnp.float32)
+    power = jnp.maximum(s2 * -math.log2(math.e), -120)
+    # The sum is rounded to a whole number, whose low bits are the exponent of 2 to that power.
+    # The barrier keeps XLA from cancelling it against the difference.
+    rounded = power + lax.optimization_barrier(_ROUNDER)
+    whole = lax.bitcast_convert_type(lax.bitcast_convert_type(rounded, jnp.int32) << 23, s2.dtype)
+    rest = power - (rounded - _ROUNDER)
+    return whole * reduce(
+        lambda sum_, term: sum_ * rest + term, _POWER_OF_TWO[1:], _POWER_OF_TWO[0]
+    )
 
 
 def lorentzian(s2: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxgfa.auto import Denoiser, fit_denoiser
 from jaxgfa.files.filtering import Handling, Plan, filter_file
 from jaxgfa.gfa.denoising import slicing_axis
+from jaxgfa.gfa.shipped import pretrained
 from jaxgfa.grid.sampling import SAMPLE, sample
 from jaxgfa.scale.boxes import Source, extended
 from jaxgfa.scale.sweeps import denoiser_sweeps
@@ -22,7 +23,7 @@ from jaxgfa.sure.noise import NoiseModel
 _FRAMES = 4
 
 #: A tile of a volume for the learned filter, which looks far within a slice only.
-_SLICES, _SIDE = 60, 512
+_SLICES, _SIDE = 28, 960
 
 _fitting = threading.Lock()  # so that two files never compile the same fit at once
 
@@ -73,7 +74,8 @@ def _plan(
         fitted = fit_denoiser(
             part.image, _moved(noise, -offset), channel_axis=0, spacing=part.grid.spacing, **options
         )
-    tile = handling.tile_for(first, learned=bool(fitted.uses_gfa))
+    compiles = fitted.hot_pixels or not pretrained("denoise").network.takes_any_shape()
+    tile = handling.tile_for(first, shared=bool(fitted.uses_gfa) and compiles)
     if fitted.uses_gfa and first.grid.ndim == 3 and handling.tile is None:
         tile = tuple(_SLICES if axis == slicing_axis(first.grid) else _SIDE for axis in range(3))
     grid = dataclasses.replace(fitted.grid, channel_axis=first.grid.channel_axis)

@@ -25,6 +25,9 @@ from jaxgfa.scale.boxes import Source
 from jaxgfa.scale.sweeps import Sweep, diffusion_sweeps, filter_sweeps
 from jaxgfa.scale.tiles import stream
 
+#: Off and on a CPU: the tiles in which images of all sizes share one compilation.
+_SHARED_TILES = ((960, 960), (448, 448))
+
 
 @dataclass(frozen=True)
 class Handling:
@@ -46,13 +49,13 @@ class Handling:
     max_values: int = io.MAX_VALUES
     tile: int | None = None
 
-    def tile_for(self, frame: Source, learned: bool) -> Shape:
-        """Small tiles for a learned filter of images, else as large as memory comfortably holds."""
+    def tile_for(self, frame: Source, shared: bool = False) -> Shape:
+        """As large as memory comfortably holds, or one shape that is `shared` by all images."""
         on_cpu = jax.default_backend() == "cpu"
         if self.tile is not None:
             return (check_count("tile", self.tile),) * frame.grid.ndim
-        if learned and frame.grid.ndim == 2:
-            return (448 if on_cpu else 960,) * 2
+        if shared and frame.grid.ndim == 2:
+            return _SHARED_TILES[on_cpu]
         channels = np.prod(frame.array.shape) // np.prod(frame.shape)
         return tile_shape(frame.shape, (2**23 if on_cpu else 2**26) // channels)
 
@@ -89,7 +92,7 @@ def filter_file(
     with output_for(target, picture, handling.as_float, job) as output:
         first, tiles = output.finished()
         for index, (plan, frame) in list(enumerate(work))[first:]:
-            shares_shape = frame.grid.ndim == 2 and max(plan.tile) <= 1024 < math.prod(frame.shape)
+            shares_shape = plan.tile in _SHARED_TILES and math.prod(frame.shape) > 1024
             for done, count in stream(
                 plan.sweeps,
                 frame,
@@ -110,7 +113,7 @@ def plan_diffusion(
     process: Diffusion, time: float, steps: int | None, frames: Sequence[Source], handling: Handling
 ) -> Plan:
     """A diffusion. One that cannot be tiled takes the whole frame."""
-    frame, tile = frames[0], handling.tile_for(frames[0], learned=False)
+    frame, tile = frames[0], handling.tile_for(frames[0])
     if handling.tile is None and (
         SCHEMES[process.scheme].is_implicit or callable(process.threshold)
     ):
@@ -123,7 +126,8 @@ def plan_filter(gfa: GFAFilter, frames: Sequence[Source], handling: Handling) ->
     frame = frames[len(frames) // 2]
     if set(gfa.grid.spacing) == {1} and len(set(np.round(frame.grid.spacing, 6))) == 1:
         frame = replace(frame, grid=replace(frame.grid, spacing=(1.0,) * frame.grid.ndim))
-    return Plan(filter_sweeps(gfa, frame), handling.tile_for(frame, learned=True))
+    tile = handling.tile_for(frame, shared=not gfa.network.takes_any_shape())
+    return Plan(filter_sweeps(gfa, frame), tile)
 
 
 def _fingerprint(source: Path, handling: Handling, plans: list[Plan]) -> str:

@@ -5,8 +5,6 @@ were the colours of one image, so what they share is denoised together.
 """
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,28 +15,28 @@ from jax import Array, lax
 from jaxgfa.gfa.network import Network
 from jaxgfa.gfa.running import filter_planes
 from jaxgfa.grid.compiling import compiled
-from jaxgfa.grid.layout import Data, Grid
+from jaxgfa.grid.cores import each
+from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import Shape, or_else, safe_sqrt, total, view
 from jaxgfa.sure.noise import NoiseModel
 
 _PLANE = Grid((1.0, 1.0))
 
-OnImage = Callable[[Array, NoiseModel], Array]
 
+def denoise_planes(
+    planes: Any, network: Network, params: Any, noise: NoiseModel, grid: Grid
+) -> Any:
+    """`filter_planes`, for any number of channels of an image or a volume."""
 
-@compiled("network")
-def denoise_data(data: Data, network: Network, params: Any, noise: NoiseModel) -> Array:
-    """Denoise a checked image or volume."""
-    planes, grid = data.planes(), data.grid
+    def on_grid(planes: Any, noise: NoiseModel) -> Any:
+        if grid.ndim == 3:
+            return _on_volume(planes, network, params, noise, grid)
+        return filter_planes(planes, network, params, noise, grid)
 
-    def on_image(planes: Array, noise: NoiseModel) -> Array:
-        return filter_planes(planes, network, params, noise, grid if grid.ndim == 2 else _PLANE)
-
-    on_grid = on_image if grid.ndim == 2 else partial(_on_volume, on_image, network, grid)
     if len(planes) == 1 or (len(planes) == 3 and grid.ndim == 2):
-        return data.restore(on_grid(planes, noise))
+        return on_grid(planes, noise)
     alone = (planes[:, None], _by_channel(noise, len(planes)))
-    return data.restore(lax.map(lambda channel: on_grid(*channel)[0], alone))
+    return each(lambda channel: on_grid(*channel)[0], alone, params)
 
 
 def slicing_axis(grid: Grid) -> int:
@@ -55,47 +53,58 @@ def reach_and_period(network: Network, grid: Grid) -> tuple[Shape, Shape]:
     return tuple(reach), tuple(period)
 
 
-def _on_volume(
-    on_image: OnImage, network: Network, grid: Grid, planes: Array, noise: NoiseModel
-) -> Array:
+def _on_volume(planes: Any, network: Network, params: Any, noise: NoiseModel, grid: Grid) -> Any:
     axis, (reach, period) = slicing_axis(grid), reach_and_period(network, grid)
+    noise = _across_slices(noise, axis)
 
-    def on_shard(planes: Array, grid: Grid) -> Array:
-        names = grid.split.names if grid.split and grid.is_shard else (None,) * 3
-        margin = [r * (name is not None) for r, name in zip(reach, names, strict=True)]
-        slices = jnp.moveaxis(grid.pad(planes, margin)[0], axis, 0)
-        result = _by_triples(lambda triple: on_image(triple, _across_slices(noise, axis)), slices)
-        return view(jnp.moveaxis(result, 0, axis)[None], planes.shape[1:])
+    def on_triple(slices: tuple[Any, Any, Any]) -> Any:
+        return filter_planes(_filled(*slices), network, params, noise, _PLANE)
+
+    def on_shard(planes: Any, grid: Grid) -> Any:
+        padded: Any = _as_slices(planes, grid, reach, axis)
+        padded = np.asarray(padded) if isinstance(planes, np.ndarray) else padded
+        results = each(on_triple, (padded[:-2], padded[1:-1], padded[2:]), params, noise)
+        return _merged(padded, results, planes.shape[1:], axis)
 
     return grid.by_shard(on_shard, planes, reach, period)
 
 
-def _by_triples(on_triple: Callable[[Array], Array], slices: Array) -> Array:
-    """Each slice is the mean of its results in the three triples that it belongs to."""
-    padded = jnp.pad(slices, [(1, 1), (0, 0), (0, 0)], constant_values=jnp.nan)
-
-    @jax.checkpoint
-    def votes(index: Array) -> Array:
-        # A missing neighbour repeats the middle slice. Such a triple counts only if no other does.
-        triple = lax.dynamic_slice_in_dim(padded, index, 3)
-        filled = jnp.where(triple[1] == triple[1], or_else(triple, triple[1]), jnp.nan)
-        weight = jnp.where(total(triple) == total(triple), 1, 0.01) * (filled == triple)
-        return jnp.stack([weight * or_else(on_triple(filled) - triple, 0), weight], axis=1)
-
-    def step(pending: Array, index: Array) -> tuple[Array, Array]:
-        sums = jnp.pad(pending, [(0, 1), (0, 0), (0, 0), (0, 0)]) + votes(index).astype(
-            slices.dtype
-        )
-        return sums[1:], mean(sums[0])
-
-    def mean(sums: Array) -> Array:
-        return sums[0] / jnp.maximum(sums[1], 1e-3)
-
-    start = jnp.zeros((2, 2, *slices.shape[1:]), slices.dtype)
-    pending, changes = lax.scan(step, start, jnp.arange(len(slices)))
-    return slices + jnp.concatenate([changes[1:], mean(pending[0])[None]])
+@compiled("grid", "reach", "axis")
+def _as_slices(planes: Array, grid: Grid, reach: Shape, axis: int) -> Array:
+    """The slices with one more at each end, and for a shard with its neighbours' edges."""
+    names = grid.split.names if grid.split and grid.is_shard else (None,) * 3
+    margin = [r * (name is not None) for r, name in zip(reach, names, strict=True)]
+    margin[axis] = max(margin[axis], 1)
+    return jnp.moveaxis(grid.pad(planes, margin)[0], axis, 0)
 
 
+@compiled()
+def _filled(before: Array, middle: Array, after: Array) -> Array:
+    """A triple in which a missing neighbour repeats the middle slice."""
+    triple = jnp.stack([before, middle, after])
+    return jnp.where(middle == middle, or_else(triple, middle), jnp.nan)
+
+
+@compiled("shape", "axis")
+def _merged(padded: Array, results: Array, shape: Shape, axis: int) -> Array:
+    """Each slice is the mean of its results in the three triples that it belongs to.
+
+    A triple with a missing neighbour counts only if no other does.
+    """
+    slices, whole = padded[1:-1], padded[:-2] + padded[1:-1] + padded[2:]
+    weight = jnp.where(whole == whole, 1, 0.01).astype(padded.dtype) * (slices == slices)
+
+    def moved(values: Array, place: int) -> Array:
+        return lax.pad(values, values.dtype.type(0), [(place - 1, 1 - place, 0), *[(0, 0, 0)] * 2])
+
+    change = total(
+        moved(weight, i) * or_else(moved(results[:, i], i) - slices, 0) for i in range(3)
+    )
+    mean = slices + change / jnp.maximum(total(moved(weight, i) for i in range(3)), 1e-3)
+    return view(jnp.moveaxis(mean, 0, axis)[None], shape)
+
+
+@compiled("axis")
 def _across_slices(noise: NoiseModel, axis: int) -> NoiseModel:
     """A volume's noise as that of three channels, taking its kernel to be separable."""
     gain, level = (jnp.reshape(part, ()) for part in (noise.gain, noise.level))
@@ -109,6 +118,7 @@ def _across_slices(noise: NoiseModel, axis: int) -> NoiseModel:
     return NoiseModel(noise.sigma, gain=gain, level=level, kernel=strongest, channels=channels)
 
 
+@compiled("count")
 def _by_channel(noise: NoiseModel, count: int) -> NoiseModel:
     """The noise of each channel alone, stacked."""
     shares = jnp.ones(count) if noise.channels is None else jnp.diag(noise.channels)

@@ -12,9 +12,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxgfa.gfa import modelfile
-from jaxgfa.gfa.denoising import denoise_data
+from jaxgfa.gfa.denoising import denoise_planes
 from jaxgfa.gfa.network import Network
-from jaxgfa.gfa.running import filter_data, full_radius, kernels_at
+from jaxgfa.gfa.running import filter_data, filter_planes, full_radius, kernels_at
 from jaxgfa.greens.kernels import check_radius
 from jaxgfa.grid.checks import is_on_host, is_traced
 from jaxgfa.grid.compiling import compiled
@@ -77,8 +77,8 @@ class GFAFilter:
 
     def apply(self, data: Data, scale: Any) -> Array:
         """Filter a checked image, at a threshold or for the denoiser a `NoiseModel`."""
-        run = denoise_data if self.threshold is None else filter_data
-        return run(data, self.network, self.params, scale)
+        on_planes = denoise_planes if self.threshold is None else filter_planes
+        return filter_data(data, self.network, self.params, scale, on_planes)
 
     def kernels(
         self,

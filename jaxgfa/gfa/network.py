@@ -44,6 +44,9 @@ class Network(nn.Module):
     #: How many pixels are worked on at once on a CPU, to stay in the cache and bound memory.
     working_pixels: ClassVar[int] = 2**18
 
+    #: Whether a plain call on a CPU gives each core its own tiles, which suits matrix products.
+    tile_to_core: ClassVar[bool] = True
+
     def reach(self, grid: Grid) -> tuple[int, ...]:
         """The margin that the network needs along each axis."""
         raise NotImplementedError
@@ -51,6 +54,11 @@ class Network(nn.Module):
     def __call__(self, padded: Array, setting: Setting) -> Array:
         """The filtered planes within that margin. Their lengths are multiples of the period."""
         raise NotImplementedError
+
+    @nn.nowrap
+    def takes_any_shape(self) -> bool:
+        """Whether a plain call on a new shape reuses a compiled tile."""
+        return self.tile_to_core and jax.default_backend() == "cpu"
 
     @nn.nowrap
     def run(self, params: Any, padded: Array, setting: Setting) -> Array:

@@ -89,6 +89,8 @@ class Coefficients(nn.Module):
 class Paper(OnePass):
     """The filter as published. The basis is the mean smoothed kernel, then its components."""
 
+    working_pixels: ClassVar[int] = 2**12
+
     def reach(self, grid: Grid) -> tuple[int, ...]:
         return (max(self.radius, Coefficients.reach),) * grid.ndim
 

@@ -1,5 +1,7 @@
 """The one way to apply a network, and to read its kernels."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,31 +11,56 @@ from jax import Array, lax
 
 from jaxgfa.gfa.network import Network, Setting
 from jaxgfa.grid.compiling import compiled
+from jaxgfa.grid.cores import is_for_cores
 from jaxgfa.grid.layout import Data, Grid
 from jaxgfa.grid.neighbours import grown, or_else
-from jaxgfa.grid.tiling import in_tiles, tile_shape
+from jaxgfa.grid.tiling import common_tile, in_tiles, tile_shape, tile_to_core
+
+_PIXELS_TO_A_CORE = 2**16
+
+OnPlanes = Callable[[Any, Network, Any, Any, Grid], Any]
 
 
-@compiled("network")
-def filter_data(data: Data, network: Network, params: Any, scale: Any) -> Array:
-    """Filter a checked image."""
-    return data.restore(filter_planes(data.planes(), network, params, scale, data.grid))
+def filter_data(
+    data: Data, network: Network, params: Any, scale: Any, on_planes: OnPlanes
+) -> Array:
+    """Filter a checked image by `filter_planes`, or by a function that is built on it."""
+    if network.tile_to_core and is_for_cores(data, params, scale):
+        data, scale = jax.tree.map(np.asarray, data), jax.device_put(scale)
+        return jax.device_put(_filter(data, network, params, scale, on_planes))
+    return _filter_whole(data, network, params, scale, on_planes)
 
 
-def filter_planes(planes: Array, network: Network, params: Any, scale: Any, grid: Grid) -> Array:
-    """Filter planes, in tiles that bound the memory and fit a CPU's cache."""
+def _filter(data: Data, network: Network, params: Any, scale: Any, on_planes: OnPlanes) -> Array:
+    return data.restore(on_planes(data.planes(), network, params, scale, data.grid))
 
-    def on_tile(padded: Array) -> Array:
-        return network.run(params, padded, Setting(grid, scale))
 
-    def tiled(planes: Array, grid: Grid) -> Array:
-        pixels = network.working_pixels * (1 if jax.default_backend() == "cpu" else 16)
-        pixels = planes.size if grid.split and not grid.is_shard else pixels // min(len(planes), 2)
-        tile = tile_shape(planes.shape[1:], pixels, network.period)
-        return in_tiles(on_tile, grid.pad(planes, reach), reach, tile)
+_filter_whole = compiled("network", "on_planes")(_filter)
 
+
+def filter_planes(planes: Any, network: Network, params: Any, scale: Any, grid: Grid) -> Any:
+    """Filter planes: a window to each core, or a shard to each device."""
     reach = network.reach(grid)
-    return grid.by_shard(tiled, planes, reach, network.period)
+    within = partial(_within, network=network, params=params, scale=scale)
+    if network.tile_to_core and is_for_cores(planes, params, scale):
+        tile = common_tile(planes.shape[1:], _PIXELS_TO_A_CORE // min(len(planes), 2))
+        on_tile = partial(within, grid=Grid(grid.spacing))
+        return tile_to_core(on_tile, np.asarray(planes), reach, tile)
+
+    def on_shard(planes: Array, grid: Grid) -> Array:
+        return within(grid.pad(planes, reach), grid=grid)
+
+    return grid.by_shard(on_shard, planes, reach, network.period)
+
+
+@compiled("network", "grid", level=2)  # as fast as 3 here, and compiled in half the time
+def _within(padded: Any, network: Network, params: Any, scale: Any, grid: Grid) -> Array:
+    """Filter what lies within the margin, in tiles that bound the memory and fit a CPU's cache."""
+    reach = network.reach(grid)
+    pixels = network.working_pixels * (1 if jax.default_backend() == "cpu" else 16)
+    pixels = padded.size if grid.split and not grid.is_shard else pixels // min(len(padded), 2)
+    tile = tile_shape(grown(padded.shape[1:], np.negative(reach)), pixels, network.period)
+    return in_tiles(partial(network.run, params, setting=Setting(grid, scale)), padded, reach, tile)
 
 
 def full_radius(network: Network, grid: Grid) -> int:

@@ -9,7 +9,7 @@ All links share the weights, so the filter commutes with flips and quarter turns
 import dataclasses
 from collections.abc import Iterator, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -73,6 +73,8 @@ class Staged(Network):
     presmooth: float = 0.0
     integration: float | None = None
     width: int = 3
+
+    tile_to_core: ClassVar[bool] = False
 
     def reach(self, grid: Grid) -> tuple[int, ...]:
         reach = len(self.passes) * (np.array(self._process().margin(grid)) - 1) + sum(self.passes)

@@ -1,5 +1,7 @@
 """The kernels that a diffusion amounts to: eq. 22 of Fischl and Schwartz."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,9 +11,9 @@ from jaxgfa.diffusion.links import Masks
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import SCHEMES, Diffusion, check_process
 from jaxgfa.grid.checks import check_count
-from jaxgfa.grid.compiling import compiled, repeat
+from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
-from jaxgfa.grid.neighbours import Shape, opposite, total, view
+from jaxgfa.grid.neighbours import Offset, Shape, opposite, total, view
 
 #: Kernels that hold more values than this in all (4 GB as float32) are refused.
 MOST_VALUES = 2**30
@@ -72,10 +74,13 @@ def compose(planes: Array, process: Diffusion, pace: Pace, grid: Grid, radius: i
         time, lengths = pace.at(index, planes.dtype)
         padded = grid.pad(planes, process.margin(grid))
         threshold = process.threshold_at(planes, time, grid)
-        masks = process.links(padded, shape, threshold, grid).masks(padded)
+        masks = stored(lambda: process.links(padded, shape, threshold, grid).masks(padded))
         kernels, _ = lax.scan(lambda k, length: (_mixed(k, masks, length), None), kernels, lengths)
         planes = process.step(planes, time, lengths, grid)
-        return planes, kernels / kernels.sum(window)  # make up for what has left the window
+        sums = kernels
+        for _ in window:
+            sums = stored(partial(total, sums))
+        return planes, kernels * (1 / sums)  # make up for what has left the window
 
     start = jnp.pad(
         jnp.ones((1,) * grid.ndim + shape, planes.dtype),
@@ -86,11 +91,12 @@ def compose(planes: Array, process: Diffusion, pace: Pace, grid: Grid, radius: i
 
 def _mixed(kernels: Array, masks: Masks, length: Array) -> Array:
     """One pass. A neighbour's kernel is shifted in the window as well as in the image."""
-    padded = jnp.pad(kernels, 1)
-    return kernels + length * total(
-        mask * (view(padded, kernels.shape, opposite(offset) + offset) - kernels)
-        for offset, mask in masks.items()
-    )
+    padded = stored(lambda: jnp.pad(kernels, 1))
+
+    def brought(offset: Offset) -> Array:
+        return masks[offset] * (view(padded, kernels.shape, opposite(offset) + offset) - kernels)
+
+    return stored(lambda: kernels + length * total(map(brought, masks)))
 
 
 @compiled("radius")

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +22,16 @@ EXACT = lax.Precision.HIGHEST
 _constant = jax.jit(lambda: 0)
 
 
-def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`jax.jit` with these static arguments, using the widest vectors that the CPU has.
+def is_plain_cpu_call(arguments: Any) -> bool:
+    """Whether a call with these arguments runs on a CPU, outside `jit`, `vmap` and `grad`."""
+    return jax.default_backend() == "cpu" and not is_traced((arguments, _constant()))
 
-    XLA takes that option only from an outermost `jit`. The first argument holds the image, whose
-    sharding the results keep.
+
+def compiled(*static: str, level: int = 3) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit` with these static arguments, using the widest vectors that a CPU has.
+
+    XLA takes that option, and the `level` of optimisation, only from an outermost `jit`. The first
+    argument holds the image, whose sharding the results keep.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -38,14 +43,13 @@ def compiled(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
             given: Callable[..., T] = functools.partial(function, **fixed)
             return on_automatic_axes(lambda bound: given(**bound), image, bound)
 
-        nested = jax.jit(on_any_mesh, static_argnames=static)
-        options = {"xla_cpu_prefer_vector_width": 512}
-        outermost = jax.jit(on_any_mesh, static_argnames=static, compiler_options=options)
+        usual = jax.jit(on_any_mesh, static_argnames=static)
+        options = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
+        tuned = jax.jit(on_any_mesh, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            inside = is_traced((args, kwargs, _constant()))
-            return (nested if inside else outermost)(*args, **kwargs)
+            return (tuned if is_plain_cpu_call((args, kwargs)) else usual)(*args, **kwargs)
 
         return call
 

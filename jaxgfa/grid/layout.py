@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -119,10 +118,11 @@ class Data:
         valid = self._valid()
         return valid.__array_namespace__().where(valid, planes, np.nan)
 
-    def restore(self, planes: Array) -> Array:
+    def restore(self, planes: Any) -> Any:
         """Filtered planes in the caller's layout. Masked pixels keep their own values."""
         if self.mask is not None or len(planes) > 1:
-            planes = jnp.where(self._valid(), planes, self.grid.channels_first(self.image))
+            where = planes.__array_namespace__().where
+            planes = where(self._valid(), planes, self.grid.channels_first(self.image))
         return self.grid.channels_back(planes)
 
     def spaced(self, spacing: tuple[float, ...]) -> "Data":

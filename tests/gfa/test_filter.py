@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import jax
 import numpy as np
@@ -114,3 +115,16 @@ def test_derivatives_reach_image_threshold_and_weights(recipe):
 def test_what_does_not_fit_is_refused_with_its_remedy(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "gfa",
+    [partial(pretrained("denoise"), noise=0.03), pretrained("perona-malik", 0.05, recipe="single")],
+)
+def test_a_tile_to_each_core_gives_what_one_compiled_loop_does(gfa):
+    image = blocks(300, 270)
+    mask = noisy(np.ones(image.shape), 0.4) > 0
+    close(gfa(image, mask=mask), jax.jit(lambda x: gfa(x, mask=mask))(image), 1e-5)
+    with counting_compilations() as compilations:
+        gfa(image[:141, 7:])
+    assert not compilations

@@ -1,0 +1,67 @@
+"""Independent pieces of work, one to a core.
+
+XLA splits every small operation of a network over the cores of a CPU, and they spend much of their
+time waiting for each other. Whole pieces, each called from a thread of its own, finish sooner.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxgfa.grid.compiling import is_plain_cpu_call
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_thread = threading.local()
+
+
+def is_for_cores(*arguments: Any) -> bool:
+    """Whether these are concrete values, to be worked on by one CPU device."""
+    arrays = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)]
+    return is_plain_cpu_call(arguments) and all(len(array.devices()) == 1 for array in arrays)
+
+
+def in_threads(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`map`, a core to each item. Where calls nest, the inner ones share their item's cores."""
+    items, x64 = list(items), jax.config.read("jax_enable_x64")
+    cores = getattr(_thread, "cores", 0) or _usable_cores()
+    count = min(cores, len(items))
+
+    def call(item: T) -> U:
+        _thread.cores = cores // count
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(function(item))
+
+    if count <= 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        yield from pool.map(call, items)
+
+
+def each(function: Callable[[Any], Any], stacks: Any, *others: Any) -> Any:
+    """`lax.map` of a function that gives one array, in threads where it can be.
+
+    `others` are the values that the function closes over.
+    """
+    if not is_for_cores(stacks, others):
+        return lax.map(jax.checkpoint(function, prevent_cse=False), stacks)
+    stacks = jax.tree.map(np.asarray, stacks)
+    count = len(jax.tree.leaves(stacks)[0])
+    items = (jax.tree.map(lambda stack, i=i: stack[i], stacks) for i in range(count))
+    for index, result in enumerate(in_threads(function, items)):
+        if index == 0:
+            results = np.empty((count, *result.shape), result.dtype)
+        results[index] = result
+    return results
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

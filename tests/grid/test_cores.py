@@ -1,0 +1,23 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxgfa.grid.cores import each, in_threads
+from tests.helpers import close
+
+STACK = np.arange(12.0).reshape(4, 3)
+
+
+def test_each_keeps_order_and_precision_in_threads_and_under_jit():
+    def third(stack):
+        return each(lambda row: each(lambda value: jnp.asarray(value) / 3, row), stack)
+
+    with jax.enable_x64():
+        close(third(STACK), STACK / 3, 1e-14)
+        close(jax.jit(third)(STACK), STACK / 3, 1e-14)
+
+
+def test_an_error_in_a_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        list(in_threads(lambda n: 1 / n, [2, 1, 0, 1]))
