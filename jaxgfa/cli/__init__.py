@@ -1,5 +1,7 @@
 """The command line. A command imports JAX only when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -25,6 +27,10 @@ def main(arguments: list[str] | None = None) -> None:
     cache = platformdirs.user_cache_path("jaxgfa") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    # Importing and tracing make many objects that last, and searching them for garbage is slow.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:] if arguments is None else arguments
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain(str(message), "warning")

@@ -26,7 +26,8 @@ def filter_data(
 ) -> Array:
     """Filter a checked image by `filter_planes`, or by a function that is built on it."""
     if network.tile_to_core and is_for_cores(data, params, scale):
-        data, scale = jax.tree.map(np.asarray, data), jax.device_put(scale)
+        data = jax.tree.map(np.asarray, data)
+        scale = jax.tree.map(lambda number: np.asarray(number, data.image.dtype), scale)
         return jax.device_put(_filter(data, network, params, scale, on_planes))
     return _filter_whole(data, network, params, scale, on_planes)
 
