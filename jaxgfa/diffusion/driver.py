@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxgfa.diffusion.explicit import fused_passes
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import Diffusion, check_process
 from jaxgfa.grid.checks import check_number, is_traced
 from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
-from jaxgfa.grid.neighbours import Shape, grown
+from jaxgfa.grid.neighbours import Shape
 
 
 def diffuse(
@@ -113,9 +112,8 @@ def group_of_steps(
     margin = np.array(process.margin(grid))
 
     def shrink(padded: Array, index: Array) -> Array:
-        inner = grown(padded.shape[1:], -margin)
-        links = process.links(padded, inner, process.threshold, grid)
-        return fused_passes(padded, links, pace.at(index, padded.dtype)[1], inner)
+        length = pace.at(index, padded.dtype)[1][0]
+        return process.explicit_step(padded, process.threshold, length, grid)
 
     stages = [grid.pad(planes, size * margin)]
     for within in range(size):

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxgfa.diffusion.links import Links
 from jaxgfa.grid.compiling import stored
+from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import Shape, grown, view
 
@@ -36,21 +37,25 @@ def cycle_shares(passes: int) -> np.ndarray:
     return lengths / lengths.sum()
 
 
+def one_pass(parts: tuple[Array, Links], shape: Shape, length: Array) -> Array:
+    """The middle of padded planes after flowing over their links for a time."""
+    padded, links = parts
+    return view(padded, shape) + length * links.within(shape).flow(padded)
+
+
 def fused_passes(padded: Array, links: Links, lengths: Array, shape: Shape) -> Array:
     """Passes over frozen links. The first yields this shape, and each next one a pixel less."""
     for length in lengths:
-        padded = view(padded, shape) + length * links.within(shape).flow(padded)
+        padded = local(one_pass, shape, (view(padded, grown(shape, 1)), links), length)
         shape = grown(shape, -1)
     return padded
 
 
 def advance(planes: Array, padded: Array, links: Links, lengths: Array, grid: Grid) -> Array:
-    """A step or a cycle. A cycle takes its passes two at a time, so its links need a margin."""
+    """A cycle. It takes its passes two at a time, so its links need a margin."""
     shape, odd = planes.shape[1:], len(lengths) % 2
     if odd:
-        planes = planes + lengths[0] * links.within(shape).flow(padded)
-    if len(lengths) == 1:
-        return planes
+        planes = fused_passes(padded, links, lengths[:1], shape)
 
     def two_passes(planes: Array, pair: Array) -> tuple[Array, None]:
         return stored(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgfa.grid.derivatives import for_channels
 from jaxgfa.grid.neighbours import Offset, Shape, is_forward, opposite, rise, total, view
 from jaxgfa.grid.records import record, static
 
@@ -49,7 +50,8 @@ class Links:
             # Differences are all taken forward, as stencils take them, so that XLA shares them.
             sign, ends = (1, (offset, here)) if is_forward(offset) else (-1, (here, offset))
             difference = sign * weight * rise(padded, self.shape, *ends)
-            terms.append(view(self.fields[field], self.shape, source) * difference)
+            conductance = view(self.fields[field], self.shape, source)
+            terms.append(for_channels(conductance, len(padded)) * difference)
         return self._gained(total(terms))
 
     def masks(self, padded: Array) -> Masks:

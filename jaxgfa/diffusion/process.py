@@ -15,8 +15,9 @@ from jaxgfa.diffusion.scene import Scene
 from jaxgfa.diffusion.thresholds import GradientRule
 from jaxgfa.grid.checks import check_choice, check_length, check_number
 from jaxgfa.grid.compiling import stored
+from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import Offset, Shape, grown, or_else, plus
+from jaxgfa.grid.neighbours import Offset, Shape, grown, or_else, plus, view
 from jaxgfa.grid.records import assign, record, static
 from jaxgfa.grid.smoothing import blur, gaussian_radii
 
@@ -154,26 +155,43 @@ class Diffusion:
 
     def links(self, padded: Array, shape: Shape, threshold: Any, grid: Grid) -> Links:
         """The links of the middle of padded planes, which has this shape."""
-        threshold = jnp.asarray(threshold, padded.dtype)
-        seen = blur(padded, self.presmooth, grid.spacing)
-        if guide := self.guide:
-            values = seen
-            seen = stored(lambda: jnp.where(values == values, guide(or_else(values, 0)), jnp.nan))
-        c = self.conductance if callable(self.conductance) else CONDUCTANCES[self.conductance]
-        scene = Scene(seen, shape, grid.spacing, threshold, c, self._integration(grid))
-        if self.stencil == "axial" and self.scheme == "explicit" and len(padded) == 1:
-            return stencils.axial_in_place(scene)
-        return stored(lambda: STENCILS[self.stencil].links(scene))
+        seen, threshold = self._seen(padded, grid), jnp.asarray(threshold, padded.dtype)
+
+        def stencil(seen: Array, part: Shape, threshold: Array) -> Links:
+            return (
+                STENCILS[self.stencil].links(self._scene(seen, part, threshold, grid)).within(shape)
+            )
+
+        if callable(self.conductance):  # it may close over traced values, which `local` forbids
+            return stored(lambda: stencil(seen, shape, threshold))
+        return stored(lambda: local(stencil, shape, seen, threshold))
+
+    def explicit_step(self, padded: Array, threshold: Any, length: Array, grid: Grid) -> Array:
+        """One explicit step, which uses up the margin."""
+        shape = grown(padded.shape[1:], [-m for m in self.margin(grid)])
+        if self.stencil != "axial" or len(padded) > 1 or callable(self.conductance):
+            links = self.links(padded, shape, threshold, grid)
+            return explicit.fused_passes(padded, links, length[None], shape)
+
+        def in_one_loop(planes: list[Array], shape: Shape, threshold: Any, length: Array) -> Array:
+            links = stencils.axial_in_place(self._scene(planes[-1], shape, threshold, grid))
+            return explicit.one_pass((planes[0], links), shape, length)
+
+        seen = self._seen(padded, grid)
+        planes = [padded] if seen is padded else [view(padded, seen.shape[1:]), seen]
+        return local(in_one_loop, shape, planes, jnp.asarray(threshold, padded.dtype), length)
 
     def step(self, planes: Array, time: Array | float, lengths: Array, grid: Grid) -> Array:
         """Advance from `time` by one step, whose passes have these lengths."""
         threshold, spare = self.threshold_at(planes, time, grid), int(len(lengths) > 1)
-        margin = plus(self.margin(grid), [spare] * grid.ndim)
+        margin, scheme = plus(self.margin(grid), [spare] * grid.ndim), SCHEMES[self.scheme]
 
         def advance(planes: Array, grid: Grid) -> Array:
             padded = grid.pad(planes, margin)
+            if not (spare or scheme.is_implicit):
+                return self.explicit_step(padded, threshold, lengths[0], grid)
             links = self.links(padded, grown(planes.shape[1:], spare), threshold, grid)
-            return SCHEMES[self.scheme].advance(planes, padded, links, lengths, grid)
+            return scheme.advance(planes, padded, links, lengths, grid)
 
         return grid.by_shard(advance, planes, margin)
 
@@ -187,6 +205,18 @@ class Diffusion:
             return self.threshold
         scale = lax.stop_gradient(jnp.abs(or_else(planes, 0)).max()) / min(grid.spacing)
         return jnp.where(threshold > 0, threshold, jnp.where(scale > 0, 1e-7 * scale, 1))
+
+    def _seen(self, padded: Array, grid: Grid) -> Array:
+        """The planes on which gradients are measured."""
+        blurred, guide = blur(padded, self.presmooth, grid.spacing), self.guide
+        if guide is None:
+            return blurred
+        return stored(lambda: jnp.where(blurred == blurred, guide(or_else(blurred, 0)), jnp.nan))
+
+    def _scene(self, seen: Array, shape: Shape, threshold: Any, grid: Grid) -> Scene:
+        c = self.conductance if callable(self.conductance) else CONDUCTANCES[self.conductance]
+        threshold = jnp.asarray(threshold, seen.dtype)
+        return Scene(seen, shape, grid.spacing, threshold, c, self._integration(grid))
 
     def _integration(self, grid: Grid) -> float:
         if self.integration is None:

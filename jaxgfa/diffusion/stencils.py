@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxgfa.diffusion.links import Links, Wire, ends, symmetric
 from jaxgfa.diffusion.scene import Scene, squared_norm
+from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.neighbours import (
     Offset,
     Shape,
@@ -114,8 +115,11 @@ def sobel_difference(padded: Array, shape: Shape, axis: int) -> Array:
     A missing neighbour repeats the pixel beside it. Around such a pixel the order of the other
     axes would matter, so their orders are averaged.
     """
+    return local(partial(_sobel_difference, axis=axis), shape, view(padded, grown(shape, 1)))
+
+
+def _sobel_difference(padded: Array, shape: Shape, axis: int) -> Array:
     ndim = len(shape)
-    padded = view(padded, grown(shape, 1))
 
     def smooth(values: Array, other: int) -> Array:
         inner = grown(values.shape[1:], unit(other, ndim, -1))

@@ -20,7 +20,7 @@ from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import Shape, or_else, safe_sqrt, total, view
 from jaxgfa.sure.noise import NoiseModel
 
-_PLANE = Grid((1.0, 1.0))
+_PLANE = Grid((1.0, 1.0), recurs=True)
 
 
 def denoise_planes(

@@ -44,7 +44,10 @@ def filter_planes(planes: Any, network: Network, params: Any, scale: Any, grid: 
     reach = network.reach(grid)
     within = partial(_within, network=network, params=params, scale=scale)
     if network.tile_to_core and is_for_cores(planes, params, scale):
-        tile = common_tile(planes.shape[1:], _PIXELS_TO_A_CORE // min(len(planes), 2))
+        shape, pixels = planes.shape[1:], _PIXELS_TO_A_CORE // min(len(planes), 2)
+        tile = (
+            tile_shape(shape, pixels, network.period) if grid.recurs else common_tile(shape, pixels)
+        )
         on_tile = partial(within, grid=Grid(grid.spacing))
         return tile_to_core(on_tile, np.asarray(planes), reach, tile)
 

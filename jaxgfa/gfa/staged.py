@@ -21,8 +21,9 @@ from jaxgfa.diffusion.explicit import cycle_shares, fused_passes
 from jaxgfa.diffusion.process import Diffusion
 from jaxgfa.gfa.network import Network, Setting
 from jaxgfa.grid.compiling import stored
+from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import grown, or_else, total, view, window
+from jaxgfa.grid.neighbours import Shape, grown, or_else, total, view, window
 
 #: The result is held within the values of the pixels next to it and this far away.
 _RING = 4
@@ -124,13 +125,17 @@ def _held_in_range(result: Array, padded: Array, setting: Setting) -> Array:
     shape, seen = result.shape[1:], setting.see(padded)
     start = view(padded, shape)
     change = or_else(result - start, 0)
-    offsets = [tuple(k * s for s in o) for k in (1, _RING) for o in window(1, len(shape)) if any(o)]
-    around, centre = [view(seen, shape, offset) for offset in offsets], view(seen, shape)
-    below = or_else(centre - reduce(lambda low, v: jnp.where(v < low, v, low), around, centre), 0)
-    above = or_else(
-        reduce(lambda high, v: jnp.where(v > high, v, high), around, centre) - centre, 0
-    )
+    below, above = local(_room, shape, view(seen, grown(shape, _RING)))
     room = jnp.where(change > 0, above, below) + _SLACK * reduce(jnp.maximum, above + below)
     size = jnp.abs(setting.see(change))
     share = jnp.where(size > room, room / jnp.where(size > room, size, 1), 1)
     return start + reduce(jnp.minimum, share) * change
+
+
+def _room(padded: Array, shape: Shape) -> tuple[Array, Array]:
+    """How far each pixel lies above the least of some around it, and below the greatest."""
+    offsets = [tuple(k * s for s in o) for k in (1, _RING) for o in window(1, len(shape)) if any(o)]
+    around, centre = [view(padded, shape, offset) for offset in offsets], view(padded, shape)
+    low = reduce(lambda low, value: jnp.where(value < low, value, low), around, centre)
+    high = reduce(lambda high, value: jnp.where(value > high, value, high), around, centre)
+    return or_else(centre - low, 0), or_else(high - centre, 0)

@@ -29,6 +29,8 @@ class Grid:
     channel_axis: int | None = None
     split: Split | None = None
     is_shard: bool = False
+    #: Whether many arrays of this shape are coming, so that it pays to compile for just that.
+    recurs: bool = False
 
     @property
     def ndim(self) -> int:

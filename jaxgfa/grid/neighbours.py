@@ -81,7 +81,7 @@ def total(terms: Iterable[Array]) -> Array:
 
 def channel_mean(planes: Array) -> Array:
     """The mean over the leading axis. A few channels are added, as a reduction is not fused."""
-    return total(planes) / len(planes) if len(planes) <= 4 else planes.mean(axis=0)
+    return total(jnp.unstack(planes)) / len(planes) if len(planes) <= 4 else planes.mean(axis=0)
 
 
 def safe_sqrt(values: Array) -> Array:

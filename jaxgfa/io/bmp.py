@@ -12,7 +12,7 @@ _METRES_PER_INCH = 0.0254
 
 
 def read(path: Path, max_values: int) -> Picture:
-    with BmpImagePlugin.BmpImageFile(path) as image:
+    with photo.opened(BmpImagePlugin.BmpImageFile, path) as image:
         return photo.decode(image, max_values)
 
 

@@ -13,7 +13,7 @@ _CARRIED = {"APP13": b"\xff\xed", "COM": b"\xff\xfe"}  # IPTC captions, and comm
 
 
 def read(path: Path, max_values: int) -> Picture:
-    with JpegImagePlugin.JpegImageFile(path) as image:
+    with photo.opened(JpegImagePlugin.JpegImageFile, path) as image:
         segments = b"".join(
             _CARRIED[name] + (len(body) + 2).to_bytes(2) + body
             for name, body in image.applist

@@ -1,12 +1,10 @@
-"""What PNG, JPEG, WebP and BMP share: one plane of grey or RGB, and Pillow's metadata.
+"""What PNG, JPEG, WebP and BMP share: one plane of grey or RGB, and Pillow's metadata."""
 
-These formats open Pillow's class for the file, not `Image.open`, which would warn of a photo
-that is large but within the caller's limit.
-"""
-
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -15,6 +13,20 @@ from jaxgfa.io.exif import take_orientation
 from jaxgfa.io.orientation import upright
 from jaxgfa.io.picture import Picture
 from jaxgfa.io.values import check_size
+
+T = TypeVar("T", bound=Image.Image)
+
+_opening = threading.Lock()
+
+
+def opened(kind: Callable[[Path], T], path: Path) -> T:
+    """A file with only its header read. The caller's limit on size stands in for Pillow's."""
+    with _opening:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return kind(path)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def check_header(image: Image.Image, max_values: int) -> None:
@@ -27,7 +39,7 @@ def check_header(image: Image.Image, max_values: int) -> None:
 def decode(image: Image.Image, max_values: int) -> Picture:
     """Decode an open file to 8-bit grey or RGB."""
     check_header(image, max_values)
-    mode = "L" if image.mode in ("1", "L") else "RGBA" if image.has_transparency_data else "RGB"
+    mode = "L" if _is_grey(image) else "RGBA" if image.has_transparency_data else "RGB"
     picture = from_pixels(np.asarray(image.convert(mode)), image.info)
     # A profile for inks does not describe the RGB that they became.
     return replace(picture, icc=None) if image.mode == "CMYK" else picture
@@ -77,3 +89,9 @@ def save_options(picture: Picture) -> dict[str, Any]:
         "xmp": picture.xmp,
     }
     return {name: value for name, value in options.items() if value}
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode == "P":
+        return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+    return image.mode in ("1", "L")

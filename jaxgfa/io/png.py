@@ -17,7 +17,7 @@ _XMP = "XML:com.adobe.xmp"
 
 
 def read(path: Path, max_values: int) -> Picture:
-    with PngImagePlugin.PngImageFile(path) as image:
+    with photo.opened(PngImagePlugin.PngImageFile, path) as image:
         photo.check_header(image, max_values)
         info = dict(image.info)
         image.verify()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +74,7 @@ class Source:
             mask = np.asarray(mask[self.index(box) if mask.ndim > len(box) else box])
         grid = self.grid
         data = admit(np.asarray(self.array[self.index(box)]), grid.channel_axis, grid.spacing, mask)
-        return extended(data, tuple(side.stop - side.start for side in box))
+        return extended(replace(data, grid=grid), tuple(side.stop - side.start for side in box))
 
     def sample(self) -> Data:
         """What `sample` gives for the whole array."""

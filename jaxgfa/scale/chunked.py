@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from jaxgfa import auto
 from jaxgfa.diffusion import driver
 from jaxgfa.grid.checks import as_real
-from jaxgfa.grid.layout import admit, grid_of
+from jaxgfa.grid.layout import grid_of
 from jaxgfa.grid.neighbours import Shape
-from jaxgfa.scale.boxes import Source, extended
+from jaxgfa.scale.boxes import Source
 from jaxgfa.scale.sweeps import Sweep, denoiser_sweeps, diffusion_sweeps
 
 P = ParamSpec("P")
@@ -32,7 +33,7 @@ def _lazy_for_dask(function: Callable[P, T], plan: Callable[..., list[Sweep]]) -
         bound.apply_defaults()
         options = bound.arguments
         image, axis, spacing, mask = map(options.pop, ("image", "channel_axis", "spacing", "mask"))
-        source = Source(image, grid_of(image.shape, axis, spacing), mask)
+        source = Source(image, replace(grid_of(image.shape, axis, spacing), recurs=True), mask)
         chunk = Source(np.broadcast_to(0, image.chunksize), source.grid).shape
         return _overlapped(dask, source, chunk, plan(source, chunk, **options))
 
@@ -84,7 +85,7 @@ def _chunks(length: int, side: int, halo: int, period: int) -> tuple[int, ...]:
 
 def _on_chunk(sweep: Sweep, grid: Any, window: Shape, chunk: Any, mask: Any = None) -> np.ndarray:
     """Chunks are padded to one shape, which is compiled once."""
-    data = extended(admit(chunk, grid.channel_axis, grid.spacing, mask), window)
+    data = Source(chunk, grid, mask).read(tuple(slice(0, side) for side in window))
     return np.asarray(sweep.run(data))[*map(slice, chunk.shape)]
 
 

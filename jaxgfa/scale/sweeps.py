@@ -81,7 +81,7 @@ def is_cut(shape: Shape, tile: Shape) -> bool:
 
 def _paced(process: Diffusion, pace: Pace, grid: Grid, shape: Shape, tile: Shape) -> list[Sweep]:
     reach = np.add(process.margin(grid), len(pace.lengths) - 1) * np.greater(shape, tile)
-    fits = [side // (20 * r) for side, r in zip(tile, reach, strict=True) if r]
+    fits = [side // (10 * r) for side, r in zip(tile, reach, strict=True) if r]
     most = max(min([*fits, pace.count]), 1)
     counts = [min(most, pace.count - done) for done in range(0, pace.count, most)] or [0]
     return [

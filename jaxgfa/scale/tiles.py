@@ -4,6 +4,7 @@ import itertools
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,8 @@ def map_tiles(
         channel_axis = fn.grid.channel_axis if channel_axis is None else channel_axis
     if spacing is None and isinstance(fn, Denoiser | GFAFilter) and fn.grid.ndim == 3:
         spacing = fn.grid.spacing
-    whole = Source(source, grid_of(source.shape, channel_axis, spacing, name="source"), mask)
+    grid = grid_of(source.shape, channel_axis, spacing, name="source")
+    whole = Source(source, replace(grid, recurs=True), mask)
     if mask is not None and mask.shape not in (source.shape, whole.shape):
         raise ValueError(f"mask has shape {mask.shape}, and must have the shape {whole.shape}")
     if out is not None and (out.shape != source.shape or _overlaps(out, source)):
@@ -131,7 +133,11 @@ def working_array(path: Path, shape: Shape, dtype: Any, durable: bool = False) -
 def _tiles(shape: Shape, tile: Shape, sweep: Sweep, fixed: bool) -> list[Tile]:
     period = np.broadcast_to(sweep.period, len(shape))
     halo, side, whole = (np.add(n, np.negative(n) % period) for n in (sweep.halo, tile, shape))
-    window = side + 2 * halo if fixed else np.minimum(side + 2 * halo, whole)
+    window = side + 2 * halo
+    if not fixed:  # the least window that takes no more tiles
+        counts = np.maximum(-((2 * halo - whole) // side), 1)
+        window = -((2 * halo - whole) // counts) + 2 * halo
+        window += -window % period
     return cover(shape, window.tolist(), halo.tolist(), (whole - shape).tolist())
 
 

@@ -1,0 +1,85 @@
+"""Derivatives of stencils that run about as fast as the stencils do.
+
+The transpose of a view is a pad, and a CPU loop that holds a pad is not vectorised. So a
+derivative is taken on planes with a wider margin and then cropped. No pad's border lies within the
+crop, and the compiler drops the pads.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxgfa.grid.compiling import stored
+from jaxgfa.grid.neighbours import Shape, grown, total, view
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def local(stencil: Callable[..., Any], shape: Shape, planes: Any, *numbers: Any) -> Any:
+    """`stencil(planes, shape, *numbers)`, which must work alike on wider planes and shapes.
+
+    `planes` and the result may be pytrees. The stencil may close over no traced value.
+    """
+    return stencil(planes, shape, *numbers)
+
+
+@partial(local.defjvp, symbolic_zeros=True)
+def _derivative(stencil: Callable[..., Any], shape: Shape, primals: Any, tangents: Any) -> Any:
+    planes, *numbers = primals
+    result, terms = local(stencil, shape, *primals), []
+    if not all(map(_is_zero, jax.tree.leaves(tangents[0]))):
+        margin = _sides(planes, shape).max(axis=0) - _sides(result, shape).min(axis=0)
+        terms.append(_along_planes(stencil, shape, primals, tangents[0], margin))
+    for index, tangent in enumerate(tangents[1:]):
+        if not _is_zero(tangent):
+            slopes = stored(partial(_along_number, partial(stencil, planes, shape), numbers, index))
+            terms.append(jax.tree.map(partial(jnp.multiply, tangent), slopes))
+    return result, jax.tree.map(lambda *parts: total(parts), *terms)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def for_channels(field: Array, count: int) -> Array:
+    """A field for each channel. Its derivative is a stack, whose transpose is no reduction."""
+    return jnp.broadcast_to(field, (count, *field.shape))
+
+
+@for_channels.defjvp
+def _stacked(count: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return for_channels(*primals, count), jnp.stack(tangents * count)
+
+
+def _along_planes(
+    stencil: Callable[..., Any], shape: Shape, primals: Any, tangents: Any, margin: np.ndarray
+) -> Any:
+    def widened(part: Any) -> Array:
+        part = jnp.zeros(part.shape, part.dtype) if _is_zero(part) else part
+        return jnp.pad(part, [(0, 0)] * (part.ndim - len(shape)) + [(m, m) for m in margin])
+
+    def cropped(part: Array) -> Array:
+        return view(part, grown(part.shape[-len(shape) :], -margin))
+
+    def on_wide(planes: Any) -> Any:
+        return jax.tree.map(cropped, stencil(planes, grown(shape, margin), *primals[1:]))
+
+    wide = stored(lambda: jax.tree.map(widened, primals[0]))
+    return stored(lambda: jax.jvp(on_wide, (wide,), (jax.tree.map(widened, tangents),))[1])
+
+
+def _along_number(function: Callable[..., Any], numbers: list[Array], index: int) -> Any:
+    def of_one(number: Array) -> Any:
+        return function(*numbers[:index], number, *numbers[index + 1 :])
+
+    return jax.jvp(of_one, (numbers[index],), (jnp.ones_like(numbers[index]),))[1]
+
+
+def _sides(tree: Any, shape: Shape) -> np.ndarray:
+    return np.array([part.shape[-len(shape) :] for part in jax.tree.leaves(tree)])
+
+
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, SymbolicZero)
