@@ -44,10 +44,8 @@ def filter_planes(planes: Any, network: Network, params: Any, scale: Any, grid: 
     reach = network.reach(grid)
     within = partial(_within, network=network, params=params, scale=scale)
     if network.tile_to_core and is_for_cores(planes, params, scale):
-        shape, pixels = planes.shape[1:], _PIXELS_TO_A_CORE // min(len(planes), 2)
-        tile = (
-            tile_shape(shape, pixels, network.period) if grid.recurs else common_tile(shape, pixels)
-        )
+        choose = partial(tile_shape, period=network.period) if grid.recurs else common_tile
+        tile = choose(planes.shape[1:], _PIXELS_TO_A_CORE // min(len(planes), 2))
         on_tile = partial(within, grid=Grid(grid.spacing))
         return tile_to_core(on_tile, np.asarray(planes), reach, tile)
 

@@ -32,10 +32,10 @@ def in_threads(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """`map`, a core to each item. Where calls nest, the inner ones share their item's cores."""
     items, x64 = list(items), jax.config.read("jax_enable_x64")
     cores = getattr(_thread, "cores", 0) or _usable_cores()
-    count = min(cores, len(items))
+    count = min(cores + (cores > 1), len(items))  # one more fills the gaps that Python leaves
 
     def call(item: T) -> U:
-        _thread.cores = cores // count
+        _thread.cores = max(cores // count, 1)
         with jax.enable_x64(x64):
             return jax.block_until_ready(function(item))
 

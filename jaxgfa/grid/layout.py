@@ -6,8 +6,10 @@ NaN counts as zero, and so carries no flux.
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
@@ -135,7 +137,8 @@ class Data:
         valid = self.image == self.image
         if self.mask is not None:
             valid = valid & self.mask
-        return self.grid.channels_first(valid).all(axis=0)
+        planes = self.grid.channels_first(valid)  # NumPy is slow to reduce a short axis
+        return reduce(operator.and_, planes) if len(planes) <= 4 else planes.all(axis=0)
 
 
 def admit(
