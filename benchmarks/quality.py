@@ -106,7 +106,7 @@ def stopping(data: Path) -> None:
 
 
 def kernels(data: Path) -> None:
-    images = [noisy(x, 0.03) for x in load(data / "set12").values() if len(x) == 256]
+    images = [noisy(x, 0.03) for x in load(data / "set12").values()]
     for name, process in REFERENCE_PROCESSES.items():
         applied = (apply_kernels(x, diffusion_kernels(x, process, 12.5, radius=10)) for x in images)
         scores = [psnr(y, diffuse(x, process, 12.5)) for x, y in zip(images, applied, strict=True)]

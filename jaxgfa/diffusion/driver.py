@@ -1,6 +1,6 @@
 """Running a diffusion."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -86,14 +86,15 @@ def diffuse_data(data: Data, process: Diffusion, pace: Pace) -> Array:
     return data.restore(run(data.planes(), process, pace, data.grid))
 
 
-def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid) -> Array:
-    """Take all the steps of a pace."""
-    size = group_size(process, pace, grid, planes.shape[1:])
+def run(planes: Array, process: Diffusion, pace: Pace, grid: Grid, size: int = 0) -> Array:
+    """Take the steps of a pace, in groups of this size or of the best one."""
+    size = size or group_size(process, pace, grid, planes.shape[1:])
 
     def group(planes: Array, index: Array) -> Array:
         return group_of_steps(planes, process, pace, grid, size * index, size)[-1]
 
-    return repeat(group, planes, -(-pace.count // size))
+    until = None if pace.taken is None else -(-pace.taken // size)
+    return repeat(group, planes, -(-pace.count // size), until)
 
 
 def group_size(process: Diffusion, pace: Pace, grid: Grid, shape: Shape) -> int:
@@ -108,7 +109,7 @@ def group_of_steps(
 ) -> list[Array]:
     """The planes after each of `group_size` steps from `first`, with ever less margin."""
     if size == 1:
-        return [_stepper(process, pace, grid)(planes, first)]
+        return [process.step(planes, *pace.at(first, planes.dtype), grid)]
     margin = np.array(process.margin(grid))
 
     def shrink(padded: Array, index: Array) -> Array:
@@ -121,17 +122,10 @@ def group_of_steps(
     return stages[1:]
 
 
-def run_some(
-    planes: Array, process: Diffusion, pace: Pace, grid: Grid, count: Array, start: Any = 0.0
-) -> Array:
-    """Take the first `count` steps of a pace, from time `start`; the count may be traced."""
-    return repeat(_stepper(process, pace, grid, start), planes, pace.count, until=count)
-
-
 def run_first(planes: Array, process: Diffusion, pace: Pace, grid: Grid, count: Array) -> Array:
-    """As `run_some`, but a plain call makes only `count` trips, under `jax.vmap` too."""
-    start, step = lax.stop_gradient(planes), _stepper(*lax.stop_gradient((process, pace)), grid)
-    found = lax.fori_loop(0, count, lambda index, planes: step(planes, index), start)
+    """The first `count` steps. A plain call makes only so many trips, under `jax.vmap` too."""
+    start, fixed, even = lax.stop_gradient((planes, process, pace))
+    found = lax.fori_loop(0, count, lambda i, x: fixed.step(x, *even.at(i, x.dtype), grid), start)
     return replayed(grid, found, count, planes, process, pace)
 
 
@@ -145,25 +139,17 @@ def replayed(
 
 @replayed.defjvp
 def _replay(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return jax.jvp(partial(run_some, grid=grid, count=primals[1]), primals[2:], tangents[2:])
+    def again(planes: Array, process: Diffusion, pace: Pace) -> Array:
+        return run(planes, process, replace(pace, taken=primals[1]), grid, size=1)
 
-
-def _stepper(
-    process: Diffusion, pace: Pace, grid: Grid, start: Any = 0.0
-) -> Callable[[Array, Array], Array]:
-    def step(planes: Array, index: Array) -> Array:
-        time, lengths = pace.at(index, planes.dtype)
-        return process.step(planes, start + time, lengths, grid)
-
-    return step
+    return jax.jvp(again, primals[2:], tangents[2:])
 
 
 @compiled("most")
 def _scale_space(data: Data, process: Diffusion, legs: Any, most: int) -> Array:
     def leg(planes: Array, leg: Any) -> tuple[Array, Array]:
         start, lengths, count = leg
-        start = start.astype(planes.dtype)
-        planes = run_some(planes, process, Pace(lengths, most), data.grid, count, start)
+        planes = run(planes, process, Pace(lengths, most, count, start), data.grid)
         return planes, data.restore(planes)
 
     return lax.scan(jax.checkpoint(leg, prevent_cse=False), jnp.asarray(data.planes()), legs)[1]

@@ -24,15 +24,21 @@ _SLACK = 1 - 1e-6  # so that rounding never asks for one more step
 @record
 @dataclass(frozen=True)
 class Pace:
-    """`count` equal steps, each made of passes with these `lengths`: one, except under FED."""
+    """`count` equal steps, each made of passes with these `lengths`: one, except under FED.
+
+    They begin at the time `start`. If `taken` is given, which may be traced, only so many are.
+    """
 
     lengths: Any
     count: int = static()
+    taken: Any = None
+    start: Any = 0.0
 
     def at(self, index: Array, dtype: Any) -> tuple[Array, Array]:
         """When a step starts, and its passes; those of a step past the last have no length."""
-        lengths = jnp.asarray(self.lengths, dtype)
-        return index * lengths.sum(), jnp.where(index < self.count, lengths, 0)
+        lengths, last = jnp.asarray(self.lengths, dtype), self.taken
+        is_due = index < (self.count if last is None else last)
+        return jnp.asarray(self.start, dtype) + index * lengths.sum(), jnp.where(is_due, lengths, 0)
 
 
 def pace_of(process: Diffusion, grid: Grid, time: Any, steps: int | None) -> Pace:

@@ -19,6 +19,9 @@ T = TypeVar("T")
 #: For every product that pixel values pass through. The default is TF32 or bfloat16 off the CPU.
 EXACT = lax.Precision.HIGHEST
 
+#: A loop that XLA splits unevenly along its last axis is not vectorised, which costs more.
+_ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
 _constant = jax.jit(lambda: 0)
 
 
@@ -43,13 +46,17 @@ def compiled(*static: str, level: int = 3) -> Callable[[Callable[P, T]], Callabl
             given: Callable[..., T] = functools.partial(function, **fixed)
             return on_automatic_axes(lambda bound: given(**bound), image, bound)
 
-        usual = jax.jit(on_any_mesh, static_argnames=static)
+        jit = functools.partial(jax.jit, on_any_mesh, static_argnames=static)
         options = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
-        tuned = jax.jit(on_any_mesh, static_argnames=static, compiler_options=options)
+        usual, tuned = jit(), jit(compiler_options=options)
+        for_signals = jit(compiler_options=options | _ON_ONE_CORE)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            return (tuned if is_plain_cpu_call((args, kwargs)) else usual)(*args, **kwargs)
+            if not is_plain_cpu_call((args, kwargs)):
+                return usual(*args, **kwargs)
+            is_signal = hasattr(args[0], "grid") and args[0].grid.ndim == 1
+            return (for_signals if is_signal else tuned)(*args, **kwargs)
 
         return call
 

@@ -38,10 +38,9 @@ class Probes(NamedTuple):
     size: Array  # how many values are valid
 
     def terms(self, noisy: Array, result: Array, responses: Array) -> Array:
-        """Each value's part of SURE, from a result and its derivative along each right probe."""
-        products = self.left * or_else(responses, 0)
-        trace = products[0] if len(products) == 1 else products.sum(axis=0)
-        return or_else(result - noisy, 0) ** 2 + 2 * trace
+        """The parts of SURE, from a result and its derivative along each right probe."""
+        misfit = or_else(result - noisy, 0) ** 2 * (1 / len(responses))
+        return misfit + 2 * self.left * or_else(responses, 0)
 
     def risk(self, terms: Callable[..., Array], *arguments: Array) -> Array:
         """SURE, from a function that gives its `terms`."""
