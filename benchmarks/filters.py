@@ -15,7 +15,7 @@ def recipes() -> None:
         for side in (512, 2048):
             image, fed = jnp.asarray(scene(side, side)), dataclasses.replace(process, scheme="fed")
             rivals = {"100 steps": partial(diffuse, image, process, 12.5, steps=100)}
-            for cycles in (2, 3):
+            for cycles in (2, 3, 5):
                 rivals[f"FED, {cycles} cycles"] = partial(diffuse, image, fed, 12.5, steps=cycles)
             for recipe in ("staged", "single", "paper"):
                 rivals[recipe] = partial(pretrained(name, process.threshold, recipe=recipe), image)

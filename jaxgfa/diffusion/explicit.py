@@ -37,29 +37,31 @@ def cycle_shares(passes: int) -> np.ndarray:
     return lengths / lengths.sum()
 
 
-def one_pass(parts: tuple[Array, Links], shape: Shape, length: Array) -> Array:
+def flowed(parts: tuple[Array, Links], shape: Shape, length: Array) -> Array:
     """The middle of padded planes after flowing over their links for a time."""
     padded, links = parts
     return view(padded, shape) + length * links.within(shape).flow(padded)
 
 
-def fused_passes(padded: Array, links: Links, lengths: Array, shape: Shape) -> Array:
+def one_pass(padded: Array, links: Links, length: Array, shape: Shape) -> Array:
+    """`flowed`, with a quick derivative."""
+    return local(flowed, shape, (view(padded, grown(shape, 1)), links), length)
+
+
+def passes(padded: Array, links: Links, lengths: Array, shape: Shape) -> Array:
     """Passes over frozen links. The first yields this shape, and each next one a pixel less."""
     for length in lengths:
-        padded = local(one_pass, shape, (view(padded, grown(shape, 1)), links), length)
-        shape = grown(shape, -1)
+        padded, shape = stored(partial(one_pass, padded, links, length, shape)), grown(shape, -1)
     return padded
 
 
 def advance(planes: Array, padded: Array, links: Links, lengths: Array, grid: Grid) -> Array:
-    """A cycle. It takes its passes two at a time, so its links need a margin."""
+    """A cycle. It pads once for two passes, so its links need a margin."""
     shape, odd = planes.shape[1:], len(lengths) % 2
     if odd:
-        planes = fused_passes(padded, links, lengths[:1], shape)
+        planes = passes(padded, links, lengths[:1], shape)
 
     def two_passes(planes: Array, pair: Array) -> tuple[Array, None]:
-        return stored(
-            partial(fused_passes, grid.pad(planes, 2), links, pair, grown(shape, 1))
-        ), None
+        return passes(grid.pad(planes, 2), links, pair, grown(shape, 1)), None
 
     return lax.scan(two_passes, planes, lengths[odd:].reshape(-1, 2))[0]

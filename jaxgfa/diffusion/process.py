@@ -171,11 +171,11 @@ class Diffusion:
         shape = grown(padded.shape[1:], [-m for m in self.margin(grid)])
         if self.stencil != "axial" or len(padded) > 1 or callable(self.conductance):
             links = self.links(padded, shape, threshold, grid)
-            return explicit.fused_passes(padded, links, length[None], shape)
+            return explicit.one_pass(padded, links, length, shape)
 
         def in_one_loop(planes: list[Array], shape: Shape, threshold: Any, length: Array) -> Array:
             links = stencils.axial_in_place(self._scene(planes[-1], shape, threshold, grid))
-            return explicit.one_pass((planes[0], links), shape, length)
+            return explicit.flowed((planes[0], links), shape, length)
 
         seen = self._seen(padded, grid)
         planes = [padded] if seen is padded else [view(padded, seen.shape[1:]), seen]

@@ -16,11 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgfa.diffusion import explicit
 from jaxgfa.diffusion.conductances import CONDUCTANCES
-from jaxgfa.diffusion.explicit import cycle_shares, fused_passes
 from jaxgfa.diffusion.process import Diffusion
 from jaxgfa.gfa.network import Network, Setting
-from jaxgfa.grid.compiling import stored
 from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.layout import Grid
 from jaxgfa.grid.neighbours import Shape, grown, or_else, total, view, window
@@ -94,10 +93,8 @@ class Staged(Network):
             links = stage.links(setting.see(state), shape, setting.scale, grid)
             earlier = links.fields if self.stencil in _PLAIN_FIELDS else ()
             stretch = self.param(f"lengths_{index}", nn.initializers.zeros, (passes,))
-            lengths = (time * cycle_shares(passes) * jnp.exp(_PACE * stretch)).astype(padded.dtype)
-            for pair in np.split(np.arange(passes), range(2 - passes % 2, passes, 2)):
-                state = stored(partial(fused_passes, state, links, lengths[pair], shape))
-                shape = grown(state.shape[1:], -1)
+            lengths = time * explicit.cycle_shares(passes) * jnp.exp(_PACE * stretch)
+            state = explicit.passes(state, links, lengths.astype(padded.dtype), shape)
         result = view(state, grown(padded.shape[1:], -np.array(self.reach(grid))))
         return _held_in_range(result, padded, setting)
 
