@@ -38,6 +38,8 @@ def run_jobs(
     """Do each job, and `tell` its result. One that fails is named, and the others go on."""
     import jax
 
+    from jaxgfa.grid.cores import obey
+
     is_many, start, stop = len(jobs) > 1, time.perf_counter(), threading.Event()
     mine = _share(jobs, files)
     due = [job for job in mine if not (files.skip_existing and job.target.exists())]
@@ -60,7 +62,8 @@ def run_jobs(
 
     failed = 0
     # While one file is computed, another is read or written.
-    with bar, ThreadPoolExecutor(jax.local_device_count() + 1) as pool:
+    pool = ThreadPoolExecutor(jax.local_device_count() + 1, initializer=obey, initargs=(stop,))
+    with bar, pool:
         try:
             for job, future in [(job, pool.submit(do, job)) for job in due]:
                 try:

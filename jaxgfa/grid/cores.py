@@ -7,7 +7,7 @@ time waiting for each other. Whole pieces, each called from a thread of its own,
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -28,21 +28,30 @@ def is_for_cores(*arguments: Any) -> bool:
     return is_plain_cpu_call(arguments) and all(len(array.devices()) == 1 for array in arrays)
 
 
+def obey(stop: threading.Event) -> None:
+    """Have this thread's `in_threads` give up between items once `stop` is set."""
+    _thread.stop = stop
+
+
 def in_threads(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """`map`, a core to each item. Where calls nest, the inner ones share their item's cores."""
     items, x64 = list(items), jax.config.read("jax_enable_x64")
-    cores = getattr(_thread, "cores", 0) or _usable_cores()
+    cores, stop = getattr(_thread, "cores", 0) or _usable_cores(), getattr(_thread, "stop", None)
     count = min(cores + (cores > 1), len(items))  # one more fills the gaps that Python leaves
 
+    def begin() -> None:
+        _thread.cores, _thread.stop = max(cores // count, 1), stop
+
     def call(item: T) -> U:
-        _thread.cores = max(cores // count, 1)
+        if stop and stop.is_set():
+            raise CancelledError
         with jax.enable_x64(x64):
             return jax.block_until_ready(function(item))
 
     if count <= 1:
-        yield from map(function, items)
+        yield from map(call, items)
         return
-    with ThreadPoolExecutor(count) as pool:
+    with ThreadPoolExecutor(count, initializer=begin) as pool:
         yield from pool.map(call, items)
 
 

@@ -1,9 +1,12 @@
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxgfa.grid.cores import each, in_threads
+from jaxgfa.grid.cores import each, in_threads, obey
 from tests.helpers import close
 
 STACK = np.arange(12.0).reshape(4, 3)
@@ -21,3 +24,18 @@ def test_each_keeps_order_and_precision_in_threads_and_under_jit():
 def test_an_error_in_a_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(in_threads(lambda n: 1 / n, [2, 1, 0, 1]))
+
+
+def test_nested_work_gives_up_when_told():
+    stop, done = threading.Event(), []
+
+    def item(index):
+        done.append(index)
+        stop.set()
+
+    def work():
+        list(in_threads(lambda _: list(in_threads(item, range(1000))), range(2)))
+
+    with ThreadPoolExecutor(1, initializer=obey, initargs=(stop,)) as pool:
+        assert isinstance(pool.submit(work).exception(), CancelledError)
+    assert 0 < len(done) < 1000
