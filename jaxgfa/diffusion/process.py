@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -158,9 +159,8 @@ class Diffusion:
         seen, threshold = self._seen(padded, grid), jnp.asarray(threshold, padded.dtype)
 
         def stencil(seen: Array, part: Shape, threshold: Array) -> Links:
-            return (
-                STENCILS[self.stencil].links(self._scene(seen, part, threshold, grid)).within(shape)
-            )
+            scene = self._scene(seen, part, threshold, grid)
+            return STENCILS[self.stencil].links(scene).within(shape)
 
         if callable(self.conductance):  # it may close over traced values, which `local` forbids
             return stored(lambda: stencil(seen, shape, threshold))
@@ -173,18 +173,20 @@ class Diffusion:
             links = self.links(padded, shape, threshold, grid)
             return explicit.one_pass(padded, links, length, shape)
 
-        def in_one_loop(planes: list[Array], shape: Shape, threshold: Any, length: Array) -> Array:
-            links = stencils.axial_in_place(self._scene(planes[-1], shape, threshold, grid))
-            return explicit.flowed((planes[0], links), shape, length)
-
         seen = self._seen(padded, grid)
         planes = [padded] if seen is padded else [view(padded, seen.shape[1:]), seen]
-        return local(in_one_loop, shape, planes, jnp.asarray(threshold, padded.dtype), length)
+        threshold = jnp.asarray(threshold, padded.dtype)
+        return local(partial(self._axial_step, grid), shape, planes, threshold, length)
 
     def step(self, planes: Array, time: Array | float, lengths: Array, grid: Grid) -> Array:
         """Advance from `time` by one step, whose passes have these lengths."""
         threshold, spare = self.threshold_at(planes, time, grid), int(len(lengths) > 1)
         margin, scheme = plus(self.margin(grid), [spare] * grid.ndim), SCHEMES[self.scheme]
+        is_plain = (self.stencil, self.scheme, max(margin)) == ("axial", "explicit", 1)
+        if is_plain and grid.split and not grid.is_cut:
+            # XLA places the exchanges itself: one for each move of planes that are not padded.
+            seen = [planes, self._seen(planes, grid)]
+            return self._axial_step(grid, seen, planes.shape[1:], threshold, lengths[0])
 
         def advance(planes: Array, grid: Grid) -> Array:
             padded = grid.pad(planes, margin)
@@ -205,6 +207,13 @@ class Diffusion:
             return self.threshold
         scale = lax.stop_gradient(jnp.abs(or_else(planes, 0)).max()) / min(grid.spacing)
         return jnp.where(threshold > 0, threshold, jnp.where(scale > 0, 1e-7 * scale, 1))
+
+    def _axial_step(
+        self, grid: Grid, planes: list[Array], shape: Shape, threshold: Any, length: Array
+    ) -> Array:
+        """A step of the first planes, by the gradients of the last, in one loop."""
+        links = stencils.axial_in_place(self._scene(planes[-1], shape, threshold, grid))
+        return explicit.flowed((planes[0], links), shape, length)
 
     def _seen(self, padded: Array, grid: Grid) -> Array:
         """The planes on which gradients are measured."""

@@ -51,8 +51,12 @@ def view(padded: Array, shape: Shape, offset: Offset | None = None) -> Array:
 
     Where the lengths differ by an odd count, the middle lies half a pixel early. So values that
     live between pixels are kept on axes of length n + 1, and entry i lies before pixel i.
+    Into an array without any margin, missing pixels move in.
     """
     lead = padded.shape[: padded.ndim - len(shape)]
+    if offset and any(offset) and padded.shape == lead + shape:
+        moves = [(0, 0, 0)] * len(lead) + [(-step, step, 0) for step in offset]
+        return lax.pad(padded, np.array(np.nan, padded.dtype), moves)
     middle = [
         (have - want) // 2 for have, want in zip(padded.shape[len(lead) :], shape, strict=True)
     ]

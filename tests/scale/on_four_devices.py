@@ -42,14 +42,9 @@ def test_an_image_split_in_space_stays_split(name, kind):
     close(result, FUNCTIONS[name](IMAGE), 1e-5)
 
 
-def test_a_step_exchanges_only_halos():
-    assert (
-        collectives(FUNCTIONS["diffuse"], sharded(IMAGE, AxisType.Explicit))
-        == ["collective-permute"] * 2
-    )
-    assert set(collectives(FUNCTIONS["diffuse"], sharded(IMAGE, AxisType.Auto))) == {
-        "collective-permute"
-    }
+@BOTH_KINDS
+def test_a_step_exchanges_only_halos(kind):
+    assert collectives(FUNCTIONS["diffuse"], sharded(IMAGE, kind)) == ["collective-permute"] * 2
 
 
 @BOTH_KINDS
