@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import Diffusion, check_process
+from jaxgfa.diffusion.stepping import explicit_step, step
 from jaxgfa.grid.checks import check_number, is_traced
 from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
@@ -109,12 +110,12 @@ def group_of_steps(
 ) -> list[Array]:
     """The planes after each of `group_size` steps from `first`, with ever less margin."""
     if size == 1:
-        return [process.step(planes, *pace.at(first, planes.dtype), grid)]
+        return [step(process, planes, *pace.at(first, planes.dtype), grid)]
     margin = np.array(process.margin(grid))
 
     def shrink(padded: Array, index: Array) -> Array:
         length = pace.at(index, padded.dtype)[1][0]
-        return process.explicit_step(padded, process.threshold, length, grid)
+        return explicit_step(process, padded, process.threshold, length, grid)
 
     stages = [grid.pad(planes, size * margin)]
     for within in range(size):
@@ -125,7 +126,7 @@ def group_of_steps(
 def run_first(planes: Array, process: Diffusion, pace: Pace, grid: Grid, count: Array) -> Array:
     """The first `count` steps. A plain call makes only so many trips, under `jax.vmap` too."""
     start, fixed, even = lax.stop_gradient((planes, process, pace))
-    found = lax.fori_loop(0, count, lambda i, x: fixed.step(x, *even.at(i, x.dtype), grid), start)
+    found = lax.fori_loop(0, count, lambda i, x: step(fixed, x, *even.at(i, x.dtype), grid), start)
     return replayed(grid, found, count, planes, process, pace)
 
 

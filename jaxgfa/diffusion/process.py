@@ -1,26 +1,21 @@
-"""`Diffusion`: the equation with its stencil and scheme, and one step of it."""
+"""`Diffusion`: the equation with its stencil and scheme."""
 
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgfa.diffusion import explicit, implicit, stencils, tensors
 from jaxgfa.diffusion.conductances import CONDUCTANCES, Conductance
 from jaxgfa.diffusion.links import Links
 from jaxgfa.diffusion.scene import Scene
-from jaxgfa.diffusion.thresholds import GradientRule
 from jaxgfa.grid.checks import check_choice, check_length, check_number
-from jaxgfa.grid.compiling import stored
-from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.layout import Grid
-from jaxgfa.grid.neighbours import Offset, Shape, grown, or_else, plus, view
+from jaxgfa.grid.neighbours import Offset, plus
 from jaxgfa.grid.records import assign, record, static
-from jaxgfa.grid.smoothing import blur, gaussian_radii
+from jaxgfa.grid.smoothing import gaussian_radii
 
 
 class Stencil(NamedTuple):
@@ -151,83 +146,11 @@ class Diffusion:
         return plus(
             [STENCILS[self.stencil].reach] * grid.ndim,
             gaussian_radii(self.presmooth, grid.spacing),
-            gaussian_radii(self._integration(grid), grid.spacing),
+            gaussian_radii(self.integration_on(grid), grid.spacing),
         )
 
-    def links(self, padded: Array, shape: Shape, threshold: Any, grid: Grid) -> Links:
-        """The links of the middle of padded planes, which has this shape."""
-        seen, threshold = self._seen(padded, grid), jnp.asarray(threshold, padded.dtype)
-
-        def stencil(seen: Array, part: Shape, threshold: Array) -> Links:
-            scene = self._scene(seen, part, threshold, grid)
-            return STENCILS[self.stencil].links(scene).within(shape)
-
-        if callable(self.conductance):  # it may close over traced values, which `local` forbids
-            return stored(lambda: stencil(seen, shape, threshold))
-        return stored(lambda: local(stencil, shape, seen, threshold))
-
-    def explicit_step(self, padded: Array, threshold: Any, length: Array, grid: Grid) -> Array:
-        """One explicit step, which uses up the margin."""
-        shape = grown(padded.shape[1:], [-m for m in self.margin(grid)])
-        if self.stencil != "axial" or len(padded) > 1 or callable(self.conductance):
-            links = self.links(padded, shape, threshold, grid)
-            return explicit.one_pass(padded, links, length, shape)
-
-        seen = self._seen(padded, grid)
-        planes = [padded] if seen is padded else [view(padded, seen.shape[1:]), seen]
-        threshold = jnp.asarray(threshold, padded.dtype)
-        return local(partial(self._axial_step, grid), shape, planes, threshold, length)
-
-    def step(self, planes: Array, time: Array | float, lengths: Array, grid: Grid) -> Array:
-        """Advance from `time` by one step, whose passes have these lengths."""
-        threshold, spare = self.threshold_at(planes, time, grid), int(len(lengths) > 1)
-        margin, scheme = plus(self.margin(grid), [spare] * grid.ndim), SCHEMES[self.scheme]
-        is_plain = (self.stencil, self.scheme, max(margin)) == ("axial", "explicit", 1)
-        if is_plain and grid.split and not grid.is_cut:
-            # XLA places the exchanges itself: one for each move of planes that are not padded.
-            seen = [planes, self._seen(planes, grid)]
-            return self._axial_step(grid, seen, planes.shape[1:], threshold, lengths[0])
-
-        def advance(planes: Array, grid: Grid) -> Array:
-            padded = grid.pad(planes, margin)
-            if not (spare or scheme.is_implicit):
-                return self.explicit_step(padded, threshold, lengths[0], grid)
-            links = self.links(padded, grown(planes.shape[1:], spare), threshold, grid)
-            return scheme.advance(planes, padded, links, lengths, grid)
-
-        return grid.by_shard(advance, planes, margin)
-
-    def threshold_at(self, planes: Array, time: Array | float, grid: Grid) -> Any:
-        """The threshold at this time. Where a rule finds no gradient, next to nothing flows."""
-        if isinstance(self.threshold, GradientRule):
-            threshold = self.threshold.measure(planes, grid)
-        elif callable(self.threshold):
-            threshold = self.threshold(time, grid.channels_back(planes))
-        else:
-            return self.threshold
-        scale = lax.stop_gradient(jnp.abs(or_else(planes, 0)).max()) / min(grid.spacing)
-        return jnp.where(threshold > 0, threshold, jnp.where(scale > 0, 1e-7 * scale, 1))
-
-    def _axial_step(
-        self, grid: Grid, planes: list[Array], shape: Shape, threshold: Any, length: Array
-    ) -> Array:
-        """A step of the first planes, by the gradients of the last, in one loop."""
-        links = stencils.axial_in_place(self._scene(planes[-1], shape, threshold, grid))
-        return explicit.flowed((planes[0], links), shape, length)
-
-    def _seen(self, padded: Array, grid: Grid) -> Array:
-        """The planes on which gradients are measured."""
-        blurred, guide = blur(padded, self.presmooth, grid.spacing), self.guide
-        if guide is None:
-            return blurred
-        return stored(lambda: jnp.where(blurred == blurred, guide(or_else(blurred, 0)), jnp.nan))
-
-    def _scene(self, seen: Array, shape: Shape, threshold: Any, grid: Grid) -> Scene:
-        c = self.conductance if callable(self.conductance) else CONDUCTANCES[self.conductance]
-        threshold = jnp.asarray(threshold, seen.dtype)
-        return Scene(seen, shape, grid.spacing, threshold, c, self._integration(grid))
-
-    def _integration(self, grid: Grid) -> float:
+    def integration_on(self, grid: Grid) -> float:
+        """`integration`, or its default for this grid."""
         if self.integration is None:
             return 4 * min(grid.spacing) if self.stencil == "coherence-enhancing" else 0.0
         return self.integration

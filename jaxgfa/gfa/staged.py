@@ -19,6 +19,7 @@ from jax import Array
 from jaxgfa.diffusion import explicit
 from jaxgfa.diffusion.conductances import CONDUCTANCES
 from jaxgfa.diffusion.process import Diffusion
+from jaxgfa.diffusion.stepping import links_of
 from jaxgfa.gfa.network import Network, Setting
 from jaxgfa.grid.derivatives import local
 from jaxgfa.grid.layout import Grid
@@ -90,7 +91,7 @@ class Staged(Network):
             conductance = partial(self._conduct, rescale, iter(earlier))
             stage = dataclasses.replace(process, conductance=conductance)
             shape = grown(state.shape[1:], -np.array(process.margin(grid)))
-            links = stage.links(setting.see(state), shape, setting.scale, grid)
+            links = links_of(stage, setting.see(state), shape, setting.scale, grid)
             earlier = links.fields if self.stencil in _PLAIN_FIELDS else ()
             stretch = self.param(f"lengths_{index}", nn.initializers.zeros, (passes,))
             lengths = time * explicit.cycle_shares(passes) * jnp.exp(_PACE * stretch)

@@ -13,6 +13,7 @@ from jax import Array
 from jaxgfa.diffusion.driver import diffuse_data
 from jaxgfa.diffusion.pace import pace_of
 from jaxgfa.diffusion.process import Diffusion, check_process
+from jaxgfa.diffusion.stepping import threshold_at
 from jaxgfa.gfa.filter import GFAFilter
 from jaxgfa.gfa.lessons import Lesson, learn
 from jaxgfa.gfa.recipes import RECIPES, Teacher, pieces
@@ -64,7 +65,7 @@ def train_gfa(
         check_length("distort_blur", distort_blur, zero=True),
     )
     planes = [np.asarray(data.planes()) for data in inputs]
-    threshold = float(process.threshold_at(jnp.asarray(planes[0]), time / 2, grid))
+    threshold = float(threshold_at(process, jnp.asarray(planes[0]), time / 2, grid))
     results = (Data(diffuse_data(data, process, pace), data.mask, grid) for data in inputs)
     targets = [np.asarray(data.planes()) for data in results]
     about = {"process": _described(process), "time": float(time), "steps": pace.count}

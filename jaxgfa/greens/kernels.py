@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxgfa.diffusion.links import Masks
 from jaxgfa.diffusion.pace import Pace, pace_of
 from jaxgfa.diffusion.process import SCHEMES, Diffusion, check_process
+from jaxgfa.diffusion.stepping import links_of, step, threshold_at
 from jaxgfa.grid.checks import check_count
 from jaxgfa.grid.compiling import compiled, repeat, stored
 from jaxgfa.grid.layout import Data, Grid, Spacing, admit
@@ -69,14 +70,14 @@ def compose(planes: Array, process: Diffusion, pace: Pace, grid: Grid, radius: i
     """The kernels as (*window, *space), grown step by step beside the image."""
     shape, window = planes.shape[1:], tuple(range(grid.ndim))
 
-    def step(state: tuple[Array, Array], index: Array) -> tuple[Array, Array]:
+    def advance(state: tuple[Array, Array], index: Array) -> tuple[Array, Array]:
         planes, kernels = state
         time, lengths = pace.at(index, planes.dtype)
         padded = grid.pad(planes, process.margin(grid))
-        threshold = process.threshold_at(planes, time, grid)
-        masks = stored(lambda: process.links(padded, shape, threshold, grid).masks(padded))
+        threshold = threshold_at(process, planes, time, grid)
+        masks = stored(lambda: links_of(process, padded, shape, threshold, grid).masks(padded))
         kernels, _ = lax.scan(lambda k, length: (_mixed(k, masks, length), None), kernels, lengths)
-        planes = process.step(planes, time, lengths, grid)
+        planes = step(process, planes, time, lengths, grid)
         sums = kernels
         for _ in window:
             sums = stored(partial(total, sums))
@@ -86,7 +87,7 @@ def compose(planes: Array, process: Diffusion, pace: Pace, grid: Grid, radius: i
         jnp.ones((1,) * grid.ndim + shape, planes.dtype),
         [(radius * (axis in window),) * 2 for axis in range(2 * grid.ndim)],
     )
-    return repeat(step, (planes, start), pace.count)[1]
+    return repeat(advance, (planes, start), pace.count)[1]
 
 
 def _mixed(kernels: Array, masks: Masks, length: Array) -> Array:
