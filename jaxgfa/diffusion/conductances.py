@@ -11,8 +11,8 @@ from jax import Array, lax
 
 Conductance = Callable[[Array], Array]
 
-# The polynomial for 2**x on -1/2..1/2 that is 1 at 0 and joins up. Its relative error is 4e-6.
-_POWER_OF_TWO = (0.00966109686, 0.0559626640, 0.240229777, 0.693116843, 1.0)
+# The polynomial for 2**x on -1/2..1/2, with the least relative error: 2e-7 in float32.
+_POWER_OF_TWO = (0.00132647273, 0.00967151299, 0.0555073395, 0.240222424, 0.693147004, 1.0)
 _ROUNDER = np.float32(3 * 2**22 + 127)
 
 

@@ -43,8 +43,7 @@ def test_sobel_equals_equation_12():
 )
 def test_conductances_follow_their_formulas(name, formula):
     s = np.geomspace(1e-3, 1e6, 2000)
-    has_polynomial = name in ("exponential", "weickert")
-    close(CONDUCTANCES[name](jnp.float32(s**2)), formula(s), 4e-6 if has_polynomial else 5e-7)
+    close(CONDUCTANCES[name](jnp.float32(s**2)), formula(s), 5e-7)
 
 
 @pytest.mark.parametrize("scheme", ["explicit", "fed", "crank-nicolson", "aos"])
