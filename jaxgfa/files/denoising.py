@@ -23,7 +23,7 @@ from jaxgfa.sure.noise import NoiseModel
 _FRAMES = 4
 
 #: A tile of a volume for the learned filter, which looks far within a slice only.
-_SLICES, _SIDE = 28, 960
+_SLICES, _SIDE = 28, 704
 
 _fitting = threading.Lock()  # so that two files never compile the same fit at once
 
